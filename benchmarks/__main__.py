@@ -15,12 +15,16 @@ from rich.console import Console
 from rich.table import Table
 
 import tapeflow as tf
-from examples.fashion_mnist import DEBIAN_FOLDER
 
 WORKLOADS = {
     "mobilenet": ("MobileNetV2, 224×224, batch 1", ["onnxruntime", "torch", "jax"]),
     "adam_step": ("Adam step, 784-128-10, batch 64", ["torch", "jax"]),
-    "fashion_epoch": ("Epoch of Fashion-MNIST, small convnet, batch 64", ["torch"]),
+    "resnet18": ("ResNet-18, 224×224, batch 1", ["onnxruntime", "torch", "jax"]),
+    "cnn_step": ("Small CNN training step", ["torch", "jax"]),
+    "lstm_step": ("LSTM training step", ["torch", "jax"]),
+    "transformer_step": ("Transformer block training step", ["torch", "jax"]),
+    "tile_gradient": ("Jitted gradient through tile", ["torch", "jax"]),
+    "eager_chain": ("Eager gradient of small ops", ["torch"]),
 }
 # Of the largest result. The training losses of ten steps show that the updates agree too.
 _TOLERANCE = 1e-4
@@ -66,14 +70,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", choices=WORKLOADS)
     parser.add_argument("--threads", type=int, default=tf.get_num_threads())
-    parser.add_argument("--rounds", type=int, help="9 by default, and 3 for an epoch")
+    parser.add_argument("--rounds", type=int, default=9)
     options = parser.parse_args()
     for workload in [options.only] if options.only else WORKLOADS:
-        is_epoch = workload.endswith("_epoch")
-        if is_epoch and not DEBIAN_FOLDER.is_dir():
-            print(f"{workload} is skipped: it needs Debian's dataset-fashion-mnist")
-            continue
-        times = measure(workload, options.threads, options.rounds or (3 if is_epoch else 9))
+        times = measure(workload, options.threads, options.rounds)
         title = f"{WORKLOADS[workload][0]}; threads: {options.threads}; results agree"
         table = Table("library", "median ms", "tapeflow's speed", "range of rounds", title=title)
         ours = next(iter(times.values()))

@@ -7,8 +7,6 @@ import statistics
 import sys
 import time
 
-from examples.fashion_mnist import BATCH_SIZE
-
 CHECKED_CALLS = 10
 _WARM_UP_SECONDS = 0.1
 _ROUND_SECONDS = 0.5
@@ -18,17 +16,12 @@ def main(library: str, workload: str, threads: int) -> None:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     peer = importlib.import_module(f"benchmarks.peers.with_{library}")
-    make, is_epoch = getattr(peer, workload), workload.endswith("_epoch")
-    # An epoch of one batch is one step, so the check is of the first steps' losses.
-    run = make(threads, samples=BATCH_SIZE) if is_epoch else make(threads)
+    run = getattr(peer, workload)(threads)
     results = [run() for _ in range(CHECKED_CALLS)]
-    if is_epoch:
-        run = make(threads)
-        run()
     plain = [result.tolist() if hasattr(result, "tolist") else result for result in results]
     print(json.dumps({"version": peer.VERSION, "results": plain}), flush=True)
     for _ in sys.stdin:
-        for seconds in (0 if is_epoch else _WARM_UP_SECONDS, _ROUND_SECONDS):
+        for seconds in (_WARM_UP_SECONDS, _ROUND_SECONDS):
             times, end = [], time.perf_counter() + seconds
             while (start := time.perf_counter()) < end:
                 run()

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import cycle
 
 import jax
 import numpy as np
+from jax import lax
 from jax import numpy as jnp
 
 from benchmarks import workloads
@@ -13,44 +13,121 @@ from benchmarks.workloads import Array
 
 VERSION = jax.__version__
 
+_convolve = partial(lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+
 
 def mobilenet(threads: int) -> Callable[[], Array]:
-    net = workloads.mobilenet()
+    return _inference(workloads.mobilenet())
 
-    def convolve(x: jax.Array, step: workloads.Convolution) -> jax.Array:
-        kernel, bias = step.folded()
-        y = jax.lax.conv_general_dilated(
-            x,
-            kernel.transpose(2, 3, 1, 0),
-            (step.stride,) * 2,
-            [(step.padding,) * 2] * 2,
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
-            feature_group_count=step.groups,
+
+def resnet18(threads: int) -> Callable[[], Array]:
+    return _inference(workloads.resnet18())
+
+
+def adam_step(threads: int) -> Callable[[], float]:
+    def logits(weights: list[jax.Array], x: jax.Array) -> jax.Array:
+        return _dense(jax.nn.relu(_dense(x, weights[:2])), weights[2:])
+
+    return _training(workloads.adam_step(), logits)
+
+
+def cnn_step(threads: int) -> Callable[[], float]:
+    def logits(weights: list[jax.Array], x: jax.Array) -> jax.Array:
+        for kernel, bias in (weights[0:2], weights[2:4]):
+            x = _max_pool(jax.nn.relu(_convolve(x, kernel, (1, 1), "SAME") + bias), 2, 0)
+        return _dense(jax.nn.relu(_dense(x.reshape(len(x), -1), weights[4:6])), weights[6:])
+
+    return _training(workloads.cnn_step(), logits)
+
+
+def lstm_step(threads: int) -> Callable[[], float]:
+    def logits(weights: list[jax.Array], x: jax.Array) -> jax.Array:
+        kernel, recurrent, bias = weights[:3]
+
+        def step(states: tuple, projected: jax.Array) -> tuple[tuple, None]:
+            h, c = states
+            write, keep, candidate, read = jnp.split(projected + h @ recurrent, 4, -1)
+            c = jax.nn.sigmoid(keep) * c + jax.nn.sigmoid(write) * jnp.tanh(candidate)
+            return (jax.nn.sigmoid(read) * jnp.tanh(c), c), None
+
+        zeros = jnp.zeros((len(x), len(recurrent)))
+        (h, _), _ = lax.scan(step, (zeros, zeros), _dense(x.swapaxes(0, 1), (kernel, bias)))
+        return _dense(h, weights[3:])
+
+    return _training(workloads.lstm_step(), logits)
+
+
+def transformer_step(threads: int) -> Callable[[], float]:
+    def normalized(x: jax.Array, gamma: jax.Array, beta: jax.Array) -> jax.Array:
+        return jax.nn.standardize(x, epsilon=workloads.NORM_EPSILON) * gamma + beta
+
+    def logits(weights: list[jax.Array], x: jax.Array) -> jax.Array:
+        norm1, query, key, value, output, norm2, widen, narrow, last = zip(
+            weights[::2], weights[1::2], strict=True
         )
-        return jnp.clip(y + bias, 0, 6) if step.has_relu else y + bias
+        y = normalized(x, *norm1)
+        by_head = (
+            _dense(y, projection).reshape(*x.shape[:2], workloads.HEADS, -1)
+            for projection in (query, key, value)
+        )
+        x += _dense(jax.nn.dot_product_attention(*by_head).reshape(x.shape), output)
+        x += _dense(jax.nn.gelu(_dense(normalized(x, *norm2), widen), approximate=False), narrow)
+        return _dense(x.mean(1), last)
+
+    return _training(workloads.transformer_step(), logits)
+
+
+def tile_gradient(threads: int) -> Callable[[], jax.Array]:
+    x, y = map(jnp.asarray, workloads.tile_gradient())
+
+    @jax.jit
+    @jax.grad
+    def gradient(x: jax.Array, y: jax.Array) -> jax.Array:
+        return jnp.minimum(jnp.sin(jnp.tile(x, workloads.TILE_REPS)), y).sum()
+
+    return lambda: gradient(x, y).block_until_ready()
+
+
+def _dense(x: jax.Array, weights: list[jax.Array] | tuple) -> jax.Array:
+    kernel, bias = weights
+    return (x.reshape(-1, len(kernel)) @ kernel + bias).reshape(*x.shape[:-1], -1)
+
+
+def _max_pool(x: jax.Array, size: int, padding: int) -> jax.Array:
+    pads = [(0, 0), (padding, padding), (padding, padding), (0, 0)]
+    return lax.reduce_window(x, -np.inf, lax.max, (1, size, size, 1), (1, 2, 2, 1), pads)
+
+
+def _inference(net: workloads.ImageNet) -> Callable[[], Array]:
+    def convolve(x: jax.Array, steps: list[workloads.Convolution]) -> jax.Array:
+        for step in steps:
+            kernel, bias = step.folded()
+            window = (step.stride,) * 2, [(step.padding,) * 2] * 2
+            x = _convolve(x, kernel.transpose(2, 3, 1, 0), *window, feature_group_count=step.groups)
+            x = jnp.clip(x + bias, 0, net.relu_limit) if step.has_relu else x + bias
+        return x
 
     @jax.jit
     def run(x: jax.Array) -> jax.Array:
         for block in net.blocks:
-            block_input = x
-            for step in block.convolutions:
-                x = convolve(x, step)
-            x = x + block_input if block.adds_input else x
+            y = convolve(x, block.convolutions)
+            x = y if block.shortcut is None else y + convolve(x, block.shortcut)
+            x = jnp.clip(x, 0, net.relu_limit) if block.has_relu else x
+            x = _max_pool(x, 3, 1) if block.has_pool else x
         return x.mean((1, 2)) @ net.kernel + net.bias
 
     image = jnp.asarray(net.image)
     return lambda: np.asarray(run(image))
 
 
-def adam_step(threads: int) -> Callable[[], float]:
-    net = workloads.classifier()
-    images = {id(x): jnp.asarray(x) for x, _ in net.batches}
-    batches = cycle([(images[id(x)], jnp.asarray(y)) for x, y in net.batches])
+def _training(
+    net: workloads.Training, logits: Callable[[list[jax.Array], jax.Array], jax.Array]
+) -> Callable[[], float]:
+    batches = net.endless_batches(jnp.asarray, jnp.asarray)
 
     def loss(weights: list[jax.Array], x: jax.Array, labels: jax.Array) -> jax.Array:
-        w1, b1, w2, b2 = weights
-        logits = jax.nn.relu(x @ w1 + b1) @ w2 + b2
-        return -(jax.nn.one_hot(labels, 10) * jax.nn.log_softmax(logits)).sum(-1).mean()
+        wanted = jax.nn.one_hot(labels, workloads.CLASSES)
+        return -(wanted * jax.nn.log_softmax(logits(weights, x))).sum(-1).mean()
 
     @partial(jax.jit, donate_argnums=0)
     def update(state: tuple, x: jax.Array, labels: jax.Array) -> tuple[tuple, jax.Array]:

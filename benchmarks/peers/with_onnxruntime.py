@@ -1,4 +1,4 @@
-"""The inference workload in ONNX Runtime, with all of its graph optimisations."""
+"""The inference workloads in ONNX Runtime, with all of its graph optimisations."""
 
 import itertools
 from collections.abc import Callable
@@ -14,7 +14,14 @@ VERSION = onnxruntime.__version__
 
 
 def mobilenet(threads: int) -> Callable[[], Array]:
-    net = workloads.mobilenet()
+    return _inference(threads, workloads.mobilenet())
+
+
+def resnet18(threads: int) -> Callable[[], Array]:
+    return _inference(threads, workloads.resnet18())
+
+
+def _inference(threads: int, net: workloads.ImageNet) -> Callable[[], Array]:
     nodes, weights, names = [], [], map("t{}".format, itertools.count())
 
     def add(op: str, *inputs: str | Array, **attributes: object) -> str:
@@ -26,21 +33,31 @@ def mobilenet(threads: int) -> Callable[[], Array]:
         nodes.append(helper.make_node(op, named, [next(names)], **attributes))
         return nodes[-1].output[0]
 
-    x = "image"
-    for block in net.blocks:
-        block_input = x
-        for step in block.convolutions:
+    def relu(x: str) -> str:
+        if net.relu_limit is None:
+            return add("Relu", x)
+        return add("Clip", x, np.array(0, np.float32), np.array(net.relu_limit, np.float32))
+
+    def convolve(x: str, steps: list[workloads.Convolution]) -> str:
+        for step in steps:
             window = {"strides": [step.stride] * 2, "pads": [step.padding] * 4}
             x = add("Conv", x, *step.folded(), group=step.groups, **window)
-            if step.has_relu:
-                x = add("Clip", x, np.array(0, np.float32), np.array(6, np.float32))
-        x = add("Add", block_input, x) if block.adds_input else x
+            x = relu(x) if step.has_relu else x
+        return x
+
+    x = "image"
+    for block in net.blocks:
+        y = convolve(x, block.convolutions)
+        x = y if block.shortcut is None else add("Add", convolve(x, block.shortcut), y)
+        x = relu(x) if block.has_relu else x
+        if block.has_pool:
+            x = add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     x = add("Gemm", add("Flatten", add("GlobalAveragePool", x)), net.kernel, net.bias)
 
     image = np.ascontiguousarray(net.image.transpose(0, 3, 1, 2))
     inputs = [helper.make_tensor_value_info("image", TensorProto.FLOAT, image.shape)]
     outputs = [helper.make_tensor_value_info(x, TensorProto.FLOAT, None)]
-    graph = helper.make_graph(nodes, "mobilenet", inputs, outputs, weights)
+    graph = helper.make_graph(nodes, "net", inputs, outputs, weights)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads

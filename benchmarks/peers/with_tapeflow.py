@@ -1,29 +1,23 @@
 """The workloads in tapeflow, through its public functions."""
 
 from collections.abc import Callable
-from itertools import cycle
 
 import tapeflow as tf
 from benchmarks import workloads
-from benchmarks.workloads import Array
+from benchmarks.workloads import CLASSES, NORM_EPSILON, Array
 from examples import fashion_mnist
 
 VERSION = tf.__version__
 
 
-def mobilenet(threads: int) -> Callable[[], Array]:
-    tf.set_num_threads(threads)
-    net = workloads.mobilenet()
-
+def image_model(net: workloads.ImageNet) -> tf.Model:
     def apply(layer: tf.layers.Layer, x: object, *weights: Array) -> object:
         y = layer(x)
         layer.set_weights(weights)
         return y
 
-    x = image = tf.Input(net.image.shape[1:])
-    for block in net.blocks:
-        block_input = x
-        for step in block.convolutions:
+    def convolve(x: object, steps: list[workloads.Convolution]) -> object:
+        for step in steps:
             size, *_, outputs = step.kernel.shape
             x = tf.layers.ZeroPadding2D(step.padding)(x) if step.padding else x
             if step.is_depthwise:
@@ -31,43 +25,110 @@ def mobilenet(threads: int) -> Callable[[], Array]:
             else:
                 layer = tf.layers.Conv2D(outputs, size, step.stride, use_bias=False)
             x = apply(layer, x, step.kernel)
-            norm = tf.layers.BatchNormalization(epsilon=workloads.BATCH_NORM_EPSILON)
+            norm = tf.layers.BatchNormalization(epsilon=NORM_EPSILON)
             x = apply(norm, x, step.gamma, step.beta, step.mean, step.variance)
-            x = tf.layers.ReLU(6)(x) if step.has_relu else x
-        x = tf.layers.Add()([block_input, x]) if block.adds_input else x
+            x = tf.layers.ReLU(net.relu_limit)(x) if step.has_relu else x
+        return x
+
+    x = image = tf.Input(net.image.shape[1:])
+    for block in net.blocks:
+        y = convolve(x, block.convolutions)
+        x = y if block.shortcut is None else tf.layers.Add()([convolve(x, block.shortcut), y])
+        x = tf.layers.ReLU(net.relu_limit)(x) if block.has_relu else x
+        x = tf.layers.MaxPooling2D(3, 2)(tf.layers.ZeroPadding2D(1)(x)) if block.has_pool else x
     x = tf.layers.GlobalAveragePooling2D()(x)
-    model = tf.Model(image, apply(tf.layers.Dense(len(net.bias)), x, net.kernel, net.bias))
-    return lambda: model.predict(net.image).numpy()
+    return tf.Model(image, apply(tf.layers.Dense(len(net.bias)), x, net.kernel, net.bias))
+
+
+def mobilenet(threads: int) -> Callable[[], Array]:
+    return _inference(threads, workloads.mobilenet())
+
+
+def resnet18(threads: int) -> Callable[[], Array]:
+    return _inference(threads, workloads.resnet18())
 
 
 def adam_step(threads: int) -> Callable[[], float]:
-    tf.set_num_threads(threads)
-    net = workloads.classifier()
+    net = workloads.adam_step()
     w1, b1, w2, b2 = map(tf.variable, net.weights)
+    return _training(threads, net, lambda x: tf.relu(x @ w1 + b1) @ w2 + b2)
+
+
+def cnn_step(threads: int) -> Callable[[], float]:
+    net = workloads.cnn_step()
+    hidden = fashion_mnist.small_convnet().layers[:-1]
+    model = tf.Sequential([tf.Input(net.inputs.shape[2:]), *hidden, tf.layers.Dense(CLASSES)])
+    return _model_training(threads, net, model)
+
+
+def lstm_step(threads: int) -> Callable[[], float]:
+    net = workloads.lstm_step()
+    lstm = tf.layers.LSTM(len(net.weights[1]), recurrent_activation="sigmoid")
+    model = tf.Sequential([tf.Input(net.inputs.shape[2:]), lstm, tf.layers.Dense(CLASSES)])
+    return _model_training(threads, net, model)
+
+
+def transformer_step(threads: int) -> Callable[[], float]:
+    net = workloads.transformer_step()
+    width, wide = net.weights[12].shape
+    tokens = tf.Input(net.inputs.shape[2:])
+    y = tf.layers.LayerNormalization(epsilon=NORM_EPSILON)(tokens)
+    y = tf.layers.MultiHeadAttention(workloads.HEADS, width // workloads.HEADS)(y, y)
+    x = tf.layers.Add()([tokens, y])
+    y = tf.layers.LayerNormalization(epsilon=NORM_EPSILON)(x)
+    y = tf.layers.Dense(width)(tf.layers.Dense(wide, activation="gelu")(y))
+    x = tf.layers.GlobalAveragePooling1D()(tf.layers.Add()([x, y]))
+    return _model_training(threads, net, tf.Model(tokens, tf.layers.Dense(CLASSES)(x)))
+
+
+def tile_gradient(threads: int) -> Callable[[], tf.Tensor]:
+    tf.set_num_threads(threads)
+    x, y = map(tf.tensor, workloads.tile_gradient())
+
+    @tf.jit(strict=True)
+    def gradient(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        return tf.grad(lambda x: tf.sum(tf.minimum(tf.sin(tf.tile(x, workloads.TILE_REPS)), y)))(x)
+
+    return lambda: gradient(x, y)
+
+
+def eager_chain(threads: int) -> Callable[[], tf.Tensor]:
+    tf.set_num_threads(threads)
+    x, a, b = map(tf.tensor, workloads.eager_chain())
+
+    @tf.grad
+    def gradient(x: tf.Tensor) -> tf.Tensor:
+        for _ in range(workloads.CHAIN_LINKS):
+            x = tf.tanh(x * a + b)
+        return tf.sum(x)
+
+    return lambda: gradient(x)
+
+
+def _inference(threads: int, net: workloads.ImageNet) -> Callable[[], Array]:
+    tf.set_num_threads(threads)
+    model, image = image_model(net), net.image
+    return lambda: model.predict(image).numpy()
+
+
+def _model_training(threads: int, net: workloads.Training, model: tf.Model) -> Callable[[], float]:
+    pairs = zip(net.weights, model.get_weights(), strict=True)
+    model.set_weights([given.reshape(own.shape) for given, own in pairs])
+    return _training(threads, net, lambda x: model(x, training=True))
+
+
+def _training(
+    threads: int, net: workloads.Training, logits: Callable[[tf.Tensor], tf.Tensor]
+) -> Callable[[], float]:
+    tf.set_num_threads(threads)
     optimizer = tf.train.adam(workloads.LEARNING_RATE, epsilon=workloads.ADAM_EPSILON)
-    images = {id(x): tf.tensor(x) for x, _ in net.batches}
-    batches = cycle([(images[id(x)], tf.tensor(y)) for x, y in net.batches])
+    batches = net.endless_batches(tf.tensor, tf.tensor)
 
     @tf.jit(strict=True)
     def step(x: tf.Tensor, labels: tf.Tensor) -> tf.Tensor | None:
         def loss() -> tf.Tensor:
-            logits = tf.relu(x @ w1 + b1) @ w2 + b2
-            return -tf.mean(tf.sum(tf.one_hot(labels, 10) * tf.log_softmax(logits), -1))
+            return -tf.mean(tf.sum(tf.one_hot(labels, CLASSES) * tf.log_softmax(logits(x)), -1))
 
         return optimizer.minimize(loss, return_cost=True)
 
     return lambda: float(step(*next(batches)))
-
-
-def fashion_epoch(threads: int, samples: int | None = None) -> Callable[[], float]:
-    tf.set_num_threads(threads)
-    net, model = workloads.convnet(samples), fashion_mnist.small_convnet()
-    model.set_weights(net.weights)
-    optimizer = tf.train.adam(workloads.LEARNING_RATE, epsilon=workloads.ADAM_EPSILON)
-    model.compile(optimizer, "sparse_categorical_crossentropy")
-
-    def epoch() -> float:
-        history = model.fit(net.images, net.labels, batch_size=fashion_mnist.BATCH_SIZE, verbose=0)
-        return history.history["loss"][0]
-
-    return epoch

@@ -1,99 +1,156 @@
-"""The workloads in PyTorch: channels last with batch norms folded, and the fused optimizer."""
+"""The workloads in PyTorch: channels last, batch norms folded, and its fused kernels."""
 
 from collections.abc import Callable
-from itertools import cycle
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from benchmarks import workloads
 from benchmarks.workloads import Array
-from examples.fashion_mnist import BATCH_SIZE
 
 VERSION = torch.__version__
 
 
 def mobilenet(threads: int) -> Callable[[], Array]:
-    torch.set_num_threads(threads)
-    net = workloads.mobilenet()
-    image = torch.from_numpy(net.image).permute(0, 3, 1, 2)
-    dense, dense_bias = torch.from_numpy(net.kernel.T.copy()), torch.from_numpy(net.bias)
+    return _inference(threads, workloads.mobilenet())
 
-    def prepared(step: workloads.Convolution) -> tuple[torch.Tensor, torch.Tensor]:
-        kernel, bias = map(torch.from_numpy, step.folded())
-        return kernel.contiguous(memory_format=torch.channels_last), bias
 
-    weights = [[prepared(step) for step in block.convolutions] for block in net.blocks]
-
-    @torch.inference_mode()
-    def run() -> Array:
-        x = image
-        for block, block_weights in zip(net.blocks, weights, strict=True):
-            block_input = x
-            for step, (kernel, bias) in zip(block.convolutions, block_weights, strict=True):
-                x = functional.conv2d(x, kernel, bias, step.stride, step.padding, 1, step.groups)
-                x = x.clamp_(0, 6) if step.has_relu else x
-            x = x.add_(block_input) if block.adds_input else x
-        return functional.linear(x.mean((2, 3)), dense, dense_bias).numpy()
-
-    return run
+def resnet18(threads: int) -> Callable[[], Array]:
+    return _inference(threads, workloads.resnet18())
 
 
 def adam_step(threads: int) -> Callable[[], float]:
-    # Without this, the averages of dead units turn subnormal and slow every step down.
-    torch.set_flush_denormal(True)
-    torch.set_num_threads(threads)
-    net = workloads.classifier()
+    net = workloads.adam_step()
     w1, b1, w2, b2 = weights = [torch.tensor(w, requires_grad=True) for w in net.weights]
-    optimizer = torch.optim.Adam(
-        weights, workloads.LEARNING_RATE, eps=workloads.ADAM_EPSILON, fused=True
-    )
-    batches = cycle([(torch.from_numpy(x), torch.from_numpy(y).long()) for x, y in net.batches])
-
-    def step() -> float:
-        x, labels = next(batches)
-        optimizer.zero_grad()
-        logits = torch.addmm(b2, torch.addmm(b1, x, w1).relu_(), w2)
-        loss = functional.cross_entropy(logits, labels)
-        loss.backward()
-        optimizer.step()
-        return loss.item()
-
-    return step
-
-
-def fashion_epoch(threads: int, samples: int | None = None) -> Callable[[], float]:
-    torch.set_flush_denormal(True)
-    torch.set_num_threads(threads)
-    net = workloads.convnet(samples)
-    images, labels = torch.from_numpy(net.images), torch.from_numpy(net.labels).long()
-
-    def parameter(array: Array) -> torch.Tensor:
-        weight = torch.tensor(array)
-        if weight.ndim == 4:
-            return weight.permute(3, 2, 0, 1).clone(memory_format=torch.channels_last)
-        return weight.t().contiguous()
-
-    weights = [parameter(array).requires_grad_() for array in net.weights]
-    optimizer = torch.optim.Adam(
-        weights, workloads.LEARNING_RATE, eps=workloads.ADAM_EPSILON, fused=True
+    return _training(
+        threads, net, weights, lambda x: torch.addmm(b2, torch.addmm(b1, x, w1).relu_(), w2)
     )
 
-    def logits(x: torch.Tensor) -> torch.Tensor:
+
+def cnn_step(threads: int) -> Callable[[], float]:
+    net = workloads.cnn_step()
+    weights = list(map(_parameter, net.weights))
+
+    def logits(x: Tensor) -> Tensor:
         x = x.permute(0, 3, 1, 2)
         for kernel, bias in (weights[0:2], weights[2:4]):
             x = functional.max_pool2d(functional.conv2d(x, kernel, bias, padding=1).relu_(), 2)
         x = functional.linear(x.permute(0, 2, 3, 1).flatten(1), *weights[4:6]).relu_()
         return functional.linear(x, *weights[6:8])
 
-    def epoch() -> float:
-        total = 0.0
-        for rows in torch.randperm(len(images)).split(BATCH_SIZE):
-            optimizer.zero_grad()
-            loss = functional.cross_entropy(logits(images[rows]), labels[rows])
-            loss.backward()
-            optimizer.step()
-            total += loss.item() * len(rows)
-        return total / len(images)
+    return _training(threads, net, weights, logits)
 
-    return epoch
+
+def lstm_step(threads: int) -> Callable[[], float]:
+    net = workloads.lstm_step()
+    lstm = torch.nn.LSTM(len(net.weights[0]), len(net.weights[1]), batch_first=True)
+    weights = [torch.nn.Parameter(_parameter(w)) for w in net.weights]
+    lstm.weight_ih_l0, lstm.weight_hh_l0, lstm.bias_ih_l0 = weights[:3]
+    # Keras's LSTM has one bias, where PyTorch's has two.
+    lstm.bias_hh_l0.requires_grad_(False).zero_()
+    return _training(
+        threads, net, weights, lambda x: functional.linear(lstm(x)[1][0][0], *weights[3:])
+    )
+
+
+def transformer_step(threads: int) -> Callable[[], float]:
+    net = workloads.transformer_step()
+    weights = list(map(_parameter, net.weights))
+    norm1, query, key, value, output, norm2, widen, narrow, last = zip(
+        weights[::2], weights[1::2], strict=True
+    )
+
+    def logits(x: Tensor) -> Tensor:
+        y = functional.layer_norm(x, x.shape[-1:], *norm1, workloads.NORM_EPSILON)
+        by_head = (
+            functional.linear(y, *projection).unflatten(2, (workloads.HEADS, -1)).transpose(1, 2)
+            for projection in (query, key, value)
+        )
+        y = functional.scaled_dot_product_attention(*by_head).transpose(1, 2).flatten(2)
+        x = x + functional.linear(y, *output)
+        y = functional.layer_norm(x, x.shape[-1:], *norm2, workloads.NORM_EPSILON)
+        x = x + functional.linear(functional.gelu(functional.linear(y, *widen)), *narrow)
+        return functional.linear(x.mean(1), *last)
+
+    return _training(threads, net, weights, logits)
+
+
+def tile_gradient(threads: int) -> Callable[[], Tensor]:
+    torch.set_num_threads(threads)
+    x, y = map(torch.from_numpy, workloads.tile_gradient())
+    x.requires_grad_()
+    return lambda: torch.autograd.grad(x.tile(workloads.TILE_REPS).sin().minimum(y).sum(), x)[0]
+
+
+def eager_chain(threads: int) -> Callable[[], Tensor]:
+    torch.set_num_threads(threads)
+    x, a, b = map(torch.from_numpy, workloads.eager_chain())
+    x.requires_grad_()
+
+    def gradient() -> Tensor:
+        y = x
+        for _ in range(workloads.CHAIN_LINKS):
+            y = torch.tanh(y * a + b)
+        return torch.autograd.grad(y.sum(), x)[0]
+
+    return gradient
+
+
+def _inference(threads: int, net: workloads.ImageNet) -> Callable[[], Array]:
+    torch.set_num_threads(threads)
+    image = torch.from_numpy(net.image).permute(0, 3, 1, 2)
+    dense, dense_bias = torch.from_numpy(net.kernel.T.copy()), torch.from_numpy(net.bias)
+    weights = {}
+    for block in net.blocks:
+        for step in block.convolutions + (block.shortcut or []):
+            kernel, bias = map(torch.from_numpy, step.folded())
+            weights[id(step)] = kernel.contiguous(memory_format=torch.channels_last), bias
+
+    def convolve(x: Tensor, steps: list[workloads.Convolution]) -> Tensor:
+        for step in steps:
+            x = functional.conv2d(x, *weights[id(step)], step.stride, step.padding, 1, step.groups)
+            x = x.clamp_(0, net.relu_limit) if step.has_relu else x
+        return x
+
+    @torch.inference_mode()
+    def run() -> Array:
+        x = image
+        for block in net.blocks:
+            y = convolve(x, block.convolutions)
+            x = y if block.shortcut is None else y.add_(convolve(x, block.shortcut))
+            x = x.clamp_(0, net.relu_limit) if block.has_relu else x
+            x = functional.max_pool2d(x, 3, 2, 1) if block.has_pool else x
+        return functional.linear(x.mean((2, 3)), dense, dense_bias).numpy()
+
+    return run
+
+
+def _parameter(array: Array) -> Tensor:
+    """Turn a weight from Keras's layout to PyTorch's, which has the outputs first."""
+    weight = torch.tensor(array)
+    if weight.ndim == 4:
+        return weight.permute(3, 2, 0, 1).clone(memory_format=torch.channels_last).requires_grad_()
+    return weight.t().contiguous().requires_grad_()
+
+
+def _training(
+    threads: int, net: workloads.Training, weights: list[Tensor], logits: Callable[[Tensor], Tensor]
+) -> Callable[[], float]:
+    # Without this, the averages of dead units turn subnormal and slow every step down.
+    torch.set_flush_denormal(True)
+    torch.set_num_threads(threads)
+    optimizer = torch.optim.Adam(
+        weights, workloads.LEARNING_RATE, eps=workloads.ADAM_EPSILON, fused=True
+    )
+    batches = net.endless_batches(torch.from_numpy, lambda y: torch.from_numpy(y).long())
+
+    def step() -> float:
+        x, labels = next(batches)
+        optimizer.zero_grad()
+        loss = functional.cross_entropy(logits(x), labels)
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return step
