@@ -55,7 +55,7 @@ class Binding:
             for index, (extent, (stride,)) in enumerate(axes)
         )
         strides = self.stride(column), tuple(map(self.stride, depth))
-        self.arguments.append(view)
+        self.arguments.append(view.at_home())
         self._words += 2
         return Operand(self._words - 2, view.buffer.dtype, rows, *strides)
 

@@ -19,7 +19,8 @@ def needed_stages(
             needed.update(stage.inputs)
             kept.append(stage)
             continue
-        stage.stores = {view: e for view, e in _forwarded(stage).items() if view.buffer in needed}
+        stores = _forwarded(stage).items()
+        stage.stores = {view: e for view, e in stores if _is_needed(view.buffer, needed)}
         if stage.stores:
             needed.update(view.buffer for view in loaded_views(stage.stores.values()))
             needed.update(view.buffer for view in (stage.core.views() if stage.core else ()))
@@ -40,6 +41,10 @@ def loaded_views(expressions: Iterable[Expression]) -> list[View]:
             if expression.view is not None:
                 views[expression.view] = None
     return list(views)
+
+
+def _is_needed(buffer: Buffer, needed: set[Buffer]) -> bool:
+    return buffer in needed or (buffer.home is not None and _is_needed(buffer.home.buffer, needed))
 
 
 def _forwarded(stage: Stage) -> dict[View, Expression]:

@@ -30,13 +30,14 @@ class Schedule:
         self._writers: defaultdict[Buffer, list[Stage | HostStage]] = defaultdict(list)
         # The nodes whose work is being scheduled.
         self.origins: dict[Node, None] = {}
+        self._copies: dict[View, View] = {}
         self._numbers = itertools.count()
 
     def store(self, target: View, expression: Expression, *, early: bool = False) -> None:
         """Have `expression` written to `target`, by the stage that produces it where possible."""
         if 0 in target.shape:
             return
-        stage = self._joinable(expression)
+        stage = self._joinable(expression) or self._sibling(target, expression)
         if stage is None:
             latest = self._latest_writer(expression)
             after = () if not early else (-1,) if latest is None else latest.order
@@ -45,6 +46,18 @@ class Schedule:
         stage.stores[target] = expression
         stage.origins |= self.origins
         self._writers[target.buffer].append(stage)
+
+    def place(self, target: View, expression: Expression) -> None:
+        """Like `store`, but a buffer that is laid out like `target` moves there, with no copy."""
+        view = expression.view
+        if view is not None and view == view.buffer.whole() and view.strides == target.strides:
+            buffer = view.buffer
+            is_fixed = buffer.is_external or buffer.contents or buffer.home
+            if buffer.dtype == target.buffer.dtype and not is_fixed:
+                buffer.home = target
+                self._writers[target.buffer] += self._writers[buffer]
+                return
+        self.store(target, expression)
 
     def compute(self, core: Core, shape: Shape, dtype: str = "float32") -> Expression:
         """Add a stage that sums, and return its result."""
@@ -65,7 +78,14 @@ class Schedule:
         return [load(buffer.whole()) for buffer in outputs]
 
     def copy(self, expression: Expression) -> View:
-        """Return a new dense buffer that holds `expression`."""
+        """Return a dense buffer that holds `expression`. A view is copied once for all its uses."""
+        if expression.view is None:
+            return self._new_copy(expression)
+        if expression.view not in self._copies:
+            self._copies[expression.view] = self._new_copy(expression)
+        return self._copies[expression.view]
+
+    def _new_copy(self, expression: Expression) -> View:
         view = Buffer(expression.shape, expression.dtype).whole()
         # A scalar is computed as soon as it can be. Otherwise it would be the latest input of the
         # work that uses it, and keep that from joining a larger stage.
@@ -85,8 +105,9 @@ class Schedule:
     def export(self, expression: Expression) -> Buffer:
         """Return a buffer outside the arena that holds just `expression`."""
         view = expression.view
-        if view is None or view != view.buffer.whole() or view.buffer.dtype != expression.dtype:
-            view = self.copy(expression)
+        is_whole = view is not None and view == view.buffer.whole() and not view.buffer.home
+        if view is None or not is_whole or view.buffer.dtype != expression.dtype:
+            view = self._new_copy(expression)
         view.buffer.is_external = view.buffer.contents is None
         return view.buffer
 
@@ -94,13 +115,16 @@ class Schedule:
         """Return a constant that depends on shapes alone."""
         return Buffer(values.shape, DTYPE_NAMES[values.dtype], contents=lambda _: values).whole()
 
+    def ready_to_cut(self, expression: Expression) -> Expression:
+        """Store what a stage can compute in passing, since parts of it could not join that."""
+        return expression if self._joinable(expression) is None else self.settled(expression)
+
     def rearranged(
         self, expression: Expression, shape: Shape, change: Callable[[View], View]
     ) -> Expression:
         """Apply a change of view to an expression."""
         is_repeated = math.prod(shape) > math.prod(expression.shape)
-        if is_repeated or self._joinable(expression) is not None:
-            expression = self.settled(expression)
+        expression = self.settled(expression) if is_repeated else self.ready_to_cut(expression)
         return expression.with_views(shape, change)
 
     def broadcast(self, expression: Expression, shape: Shape) -> Expression:
@@ -139,6 +163,25 @@ class Schedule:
     def _latest_writer(self, expression: Expression) -> Stage | HostStage | None:
         writers = (stage for view in expression.views() for stage in self._writers[view.buffer])
         return max(writers, key=lambda stage: stage.order, default=None)
+
+    def _sibling(self, target: View, expression: Expression) -> Stage | None:
+        """Return the last stage, if it works alike on another part of the same buffer.
+
+        That puts the gates of a recurrent cell, which are slices of one product, in one kernel.
+        """
+        stage, latest = self.stages[-1] if self.stages else None, self._latest_writer(expression)
+        if not isinstance(stage, Stage) or stage.core or stage.shape != target.shape:
+            return None
+        if latest is None or latest.order >= stage.order:
+            return None
+        if stage.weight + expression.weight > _HEAVIEST_STAGE:
+            return None
+        theirs = {(v.buffer, v.strides) for e in stage.stores.values() for v in e.views()}
+        parts = (v for v in expression.views() if math.prod(v.buffer.shape) > math.prod(v.shape))
+        is_alike = target.strides[-1:] == (1,) and any(
+            (v.buffer, v.strides) in theirs for v in parts
+        )
+        return stage if is_alike else None
 
     def _joinable(self, expression: Expression) -> Stage | None:
         stage = self._latest_writer(expression)

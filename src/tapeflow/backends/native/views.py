@@ -21,6 +21,8 @@ class Buffer:
     is_external: bool = False
     # For a buffer that only changes with the weights: makes its values from theirs.
     contents: Callable[[Sequence[Array]], Array] | None = None
+    # For a buffer that has no memory of its own: the part of a larger one that it is.
+    home: View | None = None
 
     def whole(self) -> View:
         strides = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
@@ -46,6 +48,13 @@ class View(NamedTuple):
 
     def with_axes(self, axes: Sequence[tuple[int, int]], skip: int = 0) -> View:
         return View.of(self.buffer, axes, self.offset + skip)
+
+    def at_home(self) -> View:
+        """Return the same elements as a view of the buffer that owns their memory."""
+        home = self.buffer.home
+        if home is None:
+            return self
+        return View(home.buffer, self.shape, self.strides, home.offset + self.offset).at_home()
 
     def permuted(self, order: Sequence[int]) -> View:
         axes = self.axes

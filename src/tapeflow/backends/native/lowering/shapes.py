@@ -82,7 +82,7 @@ def concat(
 def pack(schedule: Schedule, out: Value, tensors: list[Expression], *, axis: int = 0) -> Expression:
     whole = Buffer(out.shape, out.dtype).whole()
     for place, part in zip(_slices_along(whole, axis), tensors, strict=True):
-        schedule.store(place, part)
+        schedule.place(place, part)
     return load(whole)
 
 
