@@ -105,9 +105,11 @@ class Cell(Layer):
     ) -> tuple[list[Tensor], Step]:
         """Do all that need not wait for a state. Return each step's input, and the step."""
         shape = (sequence.shape[0], 1, *sequence.shape[2:])
-        projected = self._project(_dropping(shape, self.dropout, training)(sequence))
+        sequence = _dropping(shape, self.dropout, training)(sequence)
+        # With time outermost, each step's input is in one piece, and so is its gradient.
+        projected = self._project(sequence.transpose((1, 0, *range(2, sequence.ndim))))
         dropped = _dropping(states[0].shape, self.recurrent_dropout, training)
-        return unstack(projected, 1), self._step(dropped)
+        return unstack(projected), self._step(dropped)
 
     def _project(self, sequence: Tensor) -> Tensor:
         projected = sequence @ self.kernel

@@ -64,14 +64,14 @@ class ConvLSTM2DCell(LSTMCell):
         return [tuple(shape)] * 2
 
     def _project(self, sequence: Tensor) -> Tensor:
-        batch, time, *image = sequence.shape
-        images = sequence.reshape((batch * time, *image))
+        time, batch, *image = sequence.shape
+        images = sequence.reshape((time * batch, *image))
         y = conv2d(
             images, self.kernel, self.strides, self.padding, self._layout, self.dilation_rate
         )
         if self.bias is not None:
             y = y + self.bias.reshape((-1,) + (1,) * (3 - self._axis))
-        return y.reshape((batch, time, *y.shape[1:]))
+        return y.reshape((time, batch, *y.shape[1:]))
 
     def _gate_inputs(self, x: Tensor, h: Tensor) -> Sequence[Tensor]:
         return split(x + conv2d(h, self.recurrent_kernel, 1, "same", self._layout), 4, self._axis)

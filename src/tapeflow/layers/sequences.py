@@ -3,14 +3,21 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Unpack
 
+from tapeflow.core.context import listeners
 from tapeflow.core.errors import ShapeError
 from tapeflow.core.tensor import Tensor
+from tapeflow.gradients.custom import GradFunc, custom_grad
 from tapeflow.layers.base import Layer, LayerOptions
 from tapeflow.layers.cells import Cell, Step, check_states
 from tapeflow.layers.symbolic import OpenShape, SymbolicTensor
 from tapeflow.ops.checks import integers
+from tapeflow.ops.creation import stop_gradient
 from tapeflow.ops.logic import where
 from tapeflow.ops.slicing import stack, unstack
+
+# A gradient fades on its way back through time, and a CPU multiplies subnormal numbers some fifty
+# times more slowly. This is 2**26 times the smallest normal one: room for a step's own factors.
+_VANISHED = 2.0**-100
 
 
 class StackedRNNCells(Layer):
@@ -142,7 +149,8 @@ def scan(
             output = _chosen(is_real, output, held)
             after = [_chosen(is_real, *pair) for pair in zip(after, states, strict=True)]
         outputs.append(output)
-        states = after
+        is_carried = listeners.tapes and len(outputs) < len(inputs)
+        states = [_carried(state) for state in after] if is_carried else after
     return outputs[::order], states
 
 
@@ -152,6 +160,19 @@ def _unrolled(
     if isinstance(cell, Cell) and not cell._has_users_call():
         return cell._unroll(sequence, states, training)
     return unstack(sequence, 1), lambda x, before: cell([x, *before], training=training)
+
+
+@custom_grad
+def _carried(state: Tensor) -> tuple[Tensor, GradFunc]:
+    """Pass a state to the next step, and drop the gradient that comes back once it has vanished."""
+
+    def flushed(dy: Tensor) -> Tensor:
+        if dy.dtype != "float32":
+            return dy
+        # Subtracted as a constant, so that higher derivatives pass where this one is zero.
+        return dy - stop_gradient(where(dy.abs() < _VANISHED, dy, 0))
+
+    return state, flushed
 
 
 def _chosen(is_real: Tensor, new: Tensor, old: Tensor | int) -> Tensor:

@@ -1,0 +1,102 @@
+"""Recurrent layers as plans: shared weights, stacks without copies, and vanishing gradients."""
+
+import numpy as np
+import pytest
+
+import tapeflow as tf
+from tapeflow.backends.native.codegen.cache import current_target
+from tapeflow.backends.native.codegen.machine import runnable_targets
+from tapeflow.backends.native.steps import describe_steps
+from tests.native.guards import guarded
+from tests.native.plans import traced_graph
+from tests.support import assert_close
+
+
+def check_against_cpu(function, *inputs, reuse_buffers=True):
+    tf.set_backend("cpu")
+    tf.set_jit_mode("never")
+    expected = function(*inputs)
+    tf.set_backend("native")
+    tf.set_jit_mode("always")
+    with guarded(reuse_buffers=reuse_buffers):
+        assert_close(tf.jit(function, strict=True)(*inputs), expected, rtol=1e-4, atol=2e-5)
+
+
+def gradients_of(layer):
+    def run(x):
+        value, gradients = tf.variable_grads(lambda: tf.sum(tf.sin(layer(x))))
+        return value, list(gradients.values())
+
+    return run
+
+
+@pytest.mark.parametrize("target", runnable_targets())
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: tf.layers.LSTM(17, recurrent_activation="sigmoid", return_sequences=True),
+        lambda: tf.layers.GRU(5, reset_after=True, go_backwards=True, bias_initializer="ones"),
+        lambda: tf.layers.GRU(16),
+    ],
+)
+def test_recurrent_gradients_match_cpu(make, target, rng, monkeypatch):
+    monkeypatch.setenv("TAPEFLOW_SIMD", target)
+    layer, x = make(), tf.tensor(rng.normal(size=(3, 5, 2)))
+    layer(x)
+    check_against_cpu(gradients_of(layer), x)
+
+
+def test_a_time_step_is_three_kernels_however_long_the_sequence():
+    layer = tf.layers.LSTM(16, recurrent_activation="sigmoid")
+
+    def steps(length):
+        x = tf.ones((4, length, 3))
+        layer(x)
+        return describe_steps(traced_graph(gradients_of(layer), x), current_target()).steps
+
+    assert len(steps(12)) - len(steps(7)) <= 3 * 5
+
+
+def test_summed_products_become_one_and_other_terms_stay(rng):
+    def f(*xs):
+        kept = tf.matmul(xs[0], xs[0], True)
+        products = [tf.matmul(a, b, True) for a, b in zip(xs, xs[1:] + xs[:1], strict=True)]
+        return products[0] + kept + (products[1] + products[2]) + products[3] + 1, kept
+
+    xs = [tf.tensor(rng.normal(size=(3, 5))) for _ in range(4)]
+    assert [node.op for node in traced_graph(f, *xs).nodes].count("BatchMatMul") == 2
+    check_against_cpu(f, *xs)
+
+
+@pytest.mark.parametrize("reuse_buffers", [False, True])
+def test_parts_of_a_stack_can_be_repeated_returned_and_stacked_again(reuse_buffers, rng):
+    def f(x, w):
+        a, b, c = x @ w, tf.concat([x[:, :2], -x[:, 2:]], 1), tf.tanh(x @ w @ w)
+        inner = tf.stack([a, b, a, x, c])
+        outer = tf.stack([inner, tf.stack([c, b, a, a, tf.cumsum(c)])])
+        return b, inner, outer * 2, tf.cumsum(a) @ w, tf.stack([x @ (w + 1), x @ (w + 2)])
+
+    x, w = (tf.tensor(rng.normal(size=shape)) for shape in ((3, 5), (5, 5)))
+    check_against_cpu(f, x, w, reuse_buffers=reuse_buffers)
+
+
+def halving_rnn(steps, dtype="float32"):
+    """Return the function whose gradient for step `t` is `2 ** (t + 1 - steps)`."""
+    layer = tf.layers.SimpleRNN(1, None, use_bias=False)
+    layer(tf.ones((1, 1, 1)))
+    layer.set_weights([[[1.0]], [[0.5]]])
+    return lambda x: tf.sum(layer(x)), tf.zeros((1, steps, 1), dtype)
+
+
+def test_a_gradient_is_dropped_only_once_it_has_vanished_and_only_in_float32():
+    exact = 0.5 ** np.arange(140)[::-1]
+    f, x = halving_rnn(140)
+    np.testing.assert_array_equal(tf.grad(f)(x).numpy().ravel(), exact * (exact >= 2.0**-100))
+    f, x = halving_rnn(140, "float64")
+    np.testing.assert_array_equal(tf.grad(f)(x).numpy().ravel(), exact)
+
+
+def test_a_second_derivative_passes_where_the_first_is_zero():
+    f, x = halving_rnn(3)
+    second = tf.grad(lambda x: tf.grad(lambda x: f(x) * f(x) / 2)(x)[0, 0, 0])(x)
+    assert second.numpy().ravel().tolist() == [1 / 16, 1 / 8, 1 / 4]
