@@ -8,10 +8,20 @@ from tapeflow.core.dtypes import INT32_MAX, INT32_MIN, NUMPY_DTYPES, Array
 from tapeflow.core.errors import DTypeError, ShapeError
 
 _NARROWED = {"b": "bool", "i": "int32", "u": "int32", "f": "float32", "c": "complex64"}
+_KEPT = {NUMPY_DTYPES[name] for name in _NARROWED.values()}
+
+
+def is_modest_number(value: Any) -> bool:
+    """Whether this is a Python number that int32 and the floats take with no further check."""
+    return type(value) in (float, int) and INT32_MIN <= value <= INT32_MAX
 
 
 def to_array(op: str, values: Any, dtype: str | None = None) -> Array:
     """Copy `values` into a new array of `dtype`, or of the dtype that such values default to."""
+    if type(values) is np.ndarray and dtype is None and values.dtype in _KEPT:
+        return values.copy()
+    if is_modest_number(values) and dtype in (None, "float32", "float64", "int32"):
+        return np.array(values, NUMPY_DTYPES[dtype or "float32"])
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -33,10 +43,10 @@ def to_array(op: str, values: Any, dtype: str | None = None) -> Array:
 
 
 def _holds_plain_numbers(values: Any) -> bool:
-    """Whether these are Python's numbers, and not arrays or tensors with a dtype of their own."""
-    while isinstance(values, list | tuple) and values:
-        values = values[0]
-    return isinstance(values, int | list | tuple | range)
+    """Whether these are all Python's numbers, and none has an integer dtype of its own."""
+    if not isinstance(values, list | tuple):
+        return isinstance(values, int | range | np.bool_)
+    return set(map(type, values)) <= {int} or all(map(_holds_plain_numbers, values))
 
 
 def _encode(op: str, items: Array, dtype: str | None) -> Array:

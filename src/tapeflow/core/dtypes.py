@@ -21,6 +21,7 @@ NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
     "string": np.dtype(object),
 }
 DTYPE_NAMES = {numpy_dtype: name for name, numpy_dtype in NUMPY_DTYPES.items()}
+FLOAT32 = NUMPY_DTYPES["float32"]
 
 FLOATS = ("float32", "float64")
 REALS = ("bool", "int32", *FLOATS)

@@ -71,8 +71,8 @@ def kernel(
 
 def find_kernel(kernel_name: str) -> KernelConfig:
     """Return the kernel that a call runs: the active backend's, or else `cpu`'s."""
-    config = kernels.entries.get((kernel_name, backends.active))
-    config = config or kernels.entries.get((kernel_name, "cpu"))
+    entries = kernels.entries
+    config = entries.get((kernel_name, backends.active)) or entries.get((kernel_name, "cpu"))
     if config is None:
         raise ValueError(f"run_kernel: {_describe(kernel_name, backends.active)} is not registered")
     return config

@@ -4,31 +4,36 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
-from tapeflow.core.dtypes import float_dtype
+from tapeflow.core.dtypes import FLOATS, float_dtype
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import GradientError
 from tapeflow.core.gradient_registry import GradConfig, rules
-from tapeflow.core.inputs import InputKey, flatten_lists, input_name, regroup_lists
+from tapeflow.core.inputs import InputKey, flatten_lists, regroup_lists
 from tapeflow.core.tensor import Tensor, TensorSpec
 from tapeflow.core.variable import Variable
 
+# Makes a named tuple in a third of the time that calling its class takes.
+_new = tuple.__new__
+_NOTHING_NEEDED = GradConfig("", None)
 
-@dataclass(slots=True)
-class Entry:
+
+class Entry(NamedTuple):
     """One call, with only what its rule asked to keep."""
 
     name: str
     rule: GradConfig | None
-    inputs: dict[InputKey, Tensor | TensorSpec]
+    inputs: dict[Any, Tensor | TensorSpec]
+    takes_list: bool
     attrs: Mapping[str, Any]
-    # The serial numbers of the inputs that lead back to a source.
+    # The serial numbers of the inputs that lead back to a source, and of the outputs.
     tracked: dict[InputKey, int]
-    outputs: dict[int, TensorSpec]
-    saved_outputs: list[Tensor]
-    returns_list: bool
+    outputs: Sequence[int]
+    saved_outputs: Sequence[Tensor]
+    # None unless the kernel returns a list, of which some items may get no gradient.
+    output_specs: list[TensorSpec] | None
 
 
 class Tape:
@@ -57,30 +62,35 @@ class Tape:
         result: Tensor | list[Tensor],
         rule: GradConfig | None = None,
     ) -> None:
-        tracked = {key: x._serial for key, x in inputs.items() if x._serial in self.tracked}
+        rule = rule or rules.entries.get(name)
+        if rule is not None and rule.grad_func is None:
+            return
+        needs = rule or _NOTHING_NEEDED
+        sources, takes_list = self.tracked, False
+        kept: dict[InputKey, Tensor | TensorSpec] = {}
+        tracked = {}
+        for key, x in inputs.items():
+            input = key
+            if type(key) is tuple:
+                input, takes_list = key[0], True
+            kept[key] = (
+                x if input in needs.inputs_to_save else _new(TensorSpec, (x._shape, x._dtype))
+            )
+            if x._serial in sources and input not in needs.constant_inputs:
+                tracked[key] = x._serial
         if not tracked:
             return
-        rule = rule or rules.entries.get(name)
-        outputs = result if isinstance(result, list) else [result]
-        to_save: Sequence[str] = ()
-        saved_outputs: list[Tensor] = []
-        if rule is not None:
-            if rule.constant_inputs:
-                constant = rule.constant_inputs
-                tracked = {key: x for key, x in tracked.items() if input_name(key) not in constant}
-            if rule.grad_func is None or not tracked:
-                return
-            to_save = rule.inputs_to_save
-            flags = zip(outputs, rule.outputs_to_save, strict=False)
-            saved_outputs = [y for y, is_saved in flags if is_saved]
-        kept = {
-            key: x if input_name(key) in to_save else TensorSpec(x.shape, x.dtype)
-            for key, x in inputs.items()
-        }
-        specs = {y._serial: TensorSpec(y.shape, y.dtype) for y in outputs}
-        self.tracked.update(specs)
+        flags = needs.outputs_to_save
+        outputs: Sequence[int]
+        saved: Sequence[Tensor]
+        if isinstance(result, list):
+            outputs, saved = [y._serial for y in result], list(compress(result, flags))
+            specs = [TensorSpec(y._shape, y._dtype) for y in result]
+        else:
+            outputs, saved, specs = (result._serial,), (result,) if flags and flags[0] else (), None
+        sources.update(outputs)
         self.entries.append(
-            Entry(name, rule, kept, attrs, tracked, specs, saved_outputs, result is outputs)
+            _new(Entry, (name, rule, kept, takes_list, attrs, tracked, outputs, saved, specs))
         )
 
     def copy(self) -> Tape:
@@ -97,12 +107,7 @@ class Tape:
         for y, dy in seeds:
             _accumulate(gradients, y._serial, dy)
         while self.entries:
-            entry = self.entries.pop()
-            if gradients.keys().isdisjoint(entry.outputs):
-                continue
-            thunks = _run_rule(entry, gradients)
-            for key, serial in entry.tracked.items():
-                _accumulate(gradients, serial, _checked_gradient(entry, key, thunks.get(key)))
+            _pull_back(self.entries.pop(), gradients)
         return gradients
 
 
@@ -117,32 +122,54 @@ def _accumulate(gradients: dict[int, Tensor], serial: int, dx: Tensor) -> None:
     gradients[serial] = dx if earlier is None else run_kernel("Add", {"a": earlier, "b": dx})
 
 
-def _run_rule(entry: Entry, gradients: dict[int, Tensor]) -> dict[InputKey, Any]:
-    if entry.rule is None or entry.rule.grad_func is None:
+def _pull_back(entry: Entry, gradients: dict[int, Tensor]) -> None:
+    """Turn the gradients of a call's outputs into those of its inputs."""
+    name, rule, inputs, takes_list, attrs, tracked, outputs, saved, specs = entry
+    dy = gradients.pop(outputs[0], None) if specs is None else _pop_all(gradients, outputs, specs)
+    if dy is None:
+        return
+    if rule is None or rule.grad_func is None:
         raise GradientError(
-            f"kernel {entry.name} has no gradient rule. Register one with tf.register_gradient, "
+            f"kernel {name} has no gradient rule. Register one with tf.register_gradient, "
             "or wrap its input in tf.stop_gradient."
         )
-    dys = [
+    if takes_list or attrs:
+        thunks: Any = rule.grad_func(dy, *saved, **regroup_lists(inputs), **attrs)
+    else:
+        thunks = rule.grad_func(dy, *saved, **inputs)
+    if takes_list or type(thunks) is not dict:
+        if not isinstance(thunks, Mapping):
+            raise GradientError(f"the gradient rule of {name} must return a dict of functions")
+        thunks = flatten_lists(thunks)
+    for key, serial in tracked.items():
+        thunk = thunks.get(key)
+        if not callable(thunk):
+            raise GradientError(f"the gradient rule of {name} gives no function for {key!r}")
+        dx, x = thunk(), inputs[key]
+        if not (type(dx) is Tensor and dx._shape == x.shape and dx._dtype == x.dtype in FLOATS):
+            dx = _conformed(name, key, dx, x)
+        if serial in gradients:
+            _accumulate(gradients, serial, dx)
+        else:
+            gradients[serial] = dx
+
+
+def _pop_all(
+    gradients: dict[int, Tensor], serials: Sequence[int], specs: list[TensorSpec]
+) -> list[Tensor] | None:
+    if gradients.keys().isdisjoint(serials):
+        return None
+    return [
         gradients.pop(serial) if serial in gradients else filled_gradient(spec, 0)
-        for serial, spec in entry.outputs.items()
+        for serial, spec in zip(serials, specs, strict=True)
     ]
-    dy = dys if entry.returns_list else dys[0]
-    inputs = regroup_lists(entry.inputs)
-    thunks = entry.rule.grad_func(dy, *entry.saved_outputs, **inputs, **entry.attrs)
-    if not isinstance(thunks, Mapping):
-        raise GradientError(f"the gradient rule of {entry.name} must return a dict of functions")
-    return flatten_lists(thunks)
 
 
-def _checked_gradient(entry: Entry, key: InputKey, thunk: Any) -> Tensor:
-    if not callable(thunk):
-        raise GradientError(f"the gradient rule of {entry.name} gives no function for {key!r}")
-    dx, x = thunk(), entry.inputs[key]
+def _conformed(name: str, key: InputKey, dx: Any, x: Tensor | TensorSpec) -> Tensor:
     if not isinstance(dx, Tensor) or dx.shape != x.shape:
         got = f"shape {dx.shape}" if isinstance(dx, Tensor) else f"a {type(dx).__name__}"
         raise GradientError(
-            f"the gradient of {entry.name} for {key!r} must be a tensor of shape {x.shape}, "
+            f"the gradient of {name} for {key!r} must be a tensor of shape {x.shape}, "
             f"but its rule gave {got}"
         )
     dtype = float_dtype(x.dtype)

@@ -32,18 +32,19 @@ class TensorSpec(NamedTuple):
 class Tensor(TensorMethods):
     """An immutable array. Make one with `tf.tensor`, and read it with `numpy`."""
 
-    __slots__ = ("__weakref__", "_data", "_dtype", "_serial")
+    __slots__ = ("__weakref__", "_data", "_dtype", "_serial", "_shape")
     # Makes `array + tensor` call `Tensor.__radd__`, which keeps the result on the tape.
     __array_priority__ = 100
 
     def __init__(self, _data: Array | DeviceBuffer, _dtype: str, /) -> None:
         self._data = _data
         self._dtype = _dtype
+        self._shape: Shape = _data.shape
         self._serial = next_serial()
 
     @property
     def shape(self) -> Shape:
-        return self._data.shape
+        return self._shape
 
     @property
     def dtype(self) -> str:
@@ -51,11 +52,11 @@ class Tensor(TensorMethods):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._shape)
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        return math.prod(self._shape)
 
     @property
     def is_disposed(self) -> bool:
@@ -77,7 +78,7 @@ class Tensor(TensorMethods):
 
     def item(self) -> Any:
         """Return the only value, as a Python value."""
-        if self.size != 1:
+        if self._shape and self.size != 1:
             raise ShapeError(f"item: needs exactly one value, but the shape is {self.shape}")
         return self._observe().item()
 
@@ -183,7 +184,7 @@ def as_tensor(op: str, value: TensorLike, dtype: str | None = None) -> Tensor:
     """Return a tensor as it is, or copy anything else into a new one of `dtype`."""
     if isinstance(value, Tensor):
         return value
-    if isinstance(value, list | tuple) and (listeners.tapes or listeners.trace):
+    if isinstance(value, (list, tuple)) and (listeners.tapes or listeners.trace):
         _reject_nested_tensors(op, value)
     return wrap(to_array(op, value, dtype))
 

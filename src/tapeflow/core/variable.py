@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
 from tapeflow.core.context import listeners
-from tapeflow.core.dtypes import Array, Shape, dtype_name
+from tapeflow.core.dtypes import Array, dtype_name
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import DTypeError, ShapeError
 from tapeflow.core.tensor import Tensor, TensorLike, as_tensor
@@ -46,15 +46,11 @@ class Variable(Tensor):
         if dtype not in (None, value.dtype):
             value = run_kernel("Cast", {"x": value}, {"dtype": dtype})
         self._value = Tensor(value._data, value.dtype)
-        self._dtype = value.dtype
+        self._dtype, self._shape = value.dtype, value.shape
         self._trainable = trainable is None or bool(trainable)
         self.name = f"variable_{next(_unnamed)}" if name is None else name
         if listeners.trace is not None:
             listeners.trace.note_new_variable()
-
-    @property
-    def shape(self) -> Shape:
-        return self._value.shape
 
     @property
     def trainable(self) -> bool:

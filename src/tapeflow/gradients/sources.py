@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tapeflow.core import tree
-from tapeflow.core.context import listeners, listening
+from tapeflow.core.context import listeners
 from tapeflow.core.dtypes import NUMBERS, float_dtype
 from tapeflow.core.errors import ShapeError
 from tapeflow.core.tape import Tape, filled_gradient
@@ -53,14 +53,17 @@ class Recording:
 
 
 def run_on(op: str, tape: Tape, f: Callable[[], Any]) -> Nest:
-    with listening((*listeners.tapes, tape), listeners.trace):
+    outer = listeners.tapes
+    try:
+        listeners.tapes = (*outer, tape)
         result = Nest.of(f())
         for y in result.leaves:
             if not isinstance(y, Tensor):
                 raise TypeError(f"{op}: the function must return a tensor, got {type(y).__name__}")
-        return result._replace(
-            leaves=[clone(y) if isinstance(y, Variable) else y for y in result.leaves]
-        )
+        leaves = [clone(y) if isinstance(y, Variable) else y for y in result.leaves]
+        return Nest(result.structure, leaves)
+    finally:
+        listeners.tapes = outer
 
 
 def seed_for(op: str, name: str, like: Tensor, given: TensorLike | None) -> Tensor:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from tapeflow.core.dtypes import NUMBERS, REALS, float_dtype
+from tapeflow.core.dtypes import FLOATS, NUMBERS, REALS, float_dtype
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import DTypeError, ShapeError
 from tapeflow.core.tensor import Tensor, TensorLike
+from tapeflow.ops.checks import broadcast_shape
 from tapeflow.ops.logic import where
 from tapeflow.ops.operands import broadcast_pair, numeric_operand, with_dtype
 
@@ -136,6 +137,8 @@ def _fractional(
     op: str, a: TensorLike, b: TensorLike, allowed: Sequence[str] = REALS
 ) -> dict[str, Tensor]:
     inputs = broadcast_pair(op, a, b, allowed)
+    if inputs["a"]._dtype in FLOATS:
+        return inputs
     dtype = float_dtype(inputs["a"].dtype)
     return {name: with_dtype(x, dtype) for name, x in inputs.items()}
 
@@ -143,7 +146,11 @@ def _fractional(
 def _numbers(
     op: str, a: TensorLike, b: TensorLike, allowed: Sequence[str] = REALS
 ) -> dict[str, Tensor]:
+    if type(a) is Tensor and type(b) is Tensor and a._dtype == b._dtype == "float32":
+        if a._shape != b._shape and a._shape and b._shape:
+            broadcast_shape(op, a=a._shape, b=b._shape)
+        return {"a": a, "b": b}
     inputs = broadcast_pair(op, a, b, allowed)
-    if inputs["a"].dtype == "bool":
+    if inputs["a"]._dtype == "bool":
         return {name: with_dtype(x, "int32") for name, x in inputs.items()}
     return inputs

@@ -25,12 +25,12 @@ def integer(op: str, name: str, value: Any, minimum: int | None = None) -> int:
 def integers(op: str, name: str, values: Any, minimum: int | None = None) -> tuple[int, ...]:
     """Return a sequence of integers, or a single one, as a tuple."""
     items = values.tolist() if hasattr(values, "tolist") else values
-    items = items if isinstance(items, list | tuple | range) else (items,)
+    items = items if isinstance(items, (tuple, list, range)) else (items,)
     try:
         result = tuple(map(operator.index, items))
     except TypeError:
         raise TypeError(f"{op}: {name} must hold integers, got {values!r}") from None
-    if minimum is not None and min(result, default=minimum) < minimum:
+    if minimum is not None and result and min(result) < minimum:
         raise ShapeError(f"{op}: {name} must hold no value below {minimum}, got {result}")
     return result
 
@@ -49,7 +49,8 @@ def choice(op: str, name: str, value: Any, options: Sequence[Any]) -> None:
 
 def axis_index(op: str, axis: Any, shape: Shape, *, extra: int = 0) -> int:
     """Return `axis` counted from the front. `extra` is for ops that insert an axis."""
-    index, rank = integer(op, "axis", axis), len(shape) + extra
+    index = axis if type(axis) is int else integer(op, "axis", axis)
+    rank = len(shape) + extra
     if not -rank <= index < rank:
         raise ShapeError(f"{op}: axis {axis} is out of range for shape {shape}")
     return index % rank
@@ -59,7 +60,7 @@ def axis_indices(op: str, axes: Axes, shape: Shape) -> tuple[int, ...]:
     """Return `axes` sorted and counted from the front. None stands for all of them."""
     if axes is None:
         return tuple(range(len(shape)))
-    result = sorted(axis_index(op, axis, shape) for axis in integers(op, "axis", axes))
+    result = sorted([axis_index(op, axis, shape) for axis in integers(op, "axis", axes)])
     if len(set(result)) != len(result):
         raise ShapeError(f"{op}: axis {axes} names an axis of shape {shape} twice")
     return tuple(result)
@@ -73,7 +74,13 @@ def check_rank(op: str, name: str, shape: Shape, *ranks: int) -> None:
 
 def broadcast_shape(op: str, **shapes: Shape) -> Shape:
     """Return the shape that the named shapes broadcast to."""
-    result = [1] * max(map(len, shapes.values()))
+    longest = max(shapes.values(), key=len)
+    for shape in shapes.values():
+        if shape != longest[len(longest) - len(shape) :]:
+            break
+    else:
+        return tuple(longest)
+    result = [1] * len(longest)
     for shape in shapes.values():
         for axis, size in enumerate(shape, -len(shape)):
             if result[axis] == 1:

@@ -47,5 +47,7 @@ def conj(input: TensorLike) -> Tensor:
     >>> tf.conj([1 + 2j]).tolist()
     [(1-2j)]
     """
+    if type(input) is Tensor and input._dtype == "float32":
+        return input
     z = operand("conj", input, NUMBERS)
     return run_kernel("Conj", {"input": z}) if z.dtype == "complex64" else z._current()

@@ -92,5 +92,7 @@ def where(
     if a is None or b is None:
         raise TypeError("where: takes both a and b, or neither, but got only one")
     a, b = promote("where", a, b, _ANY_DTYPE)
-    broadcast_shape("where", condition=condition.shape, a=a.shape, b=b.shape)
+    shape = condition._shape
+    if a._shape not in (shape, ()) or b._shape not in (shape, ()):
+        broadcast_shape("where", condition=shape, a=a._shape, b=b._shape)
     return run_kernel("Select", {"condition": condition, "t": a, "e": b})

@@ -19,9 +19,10 @@ def matmul(
     [[11.0]]
     """
     a, b = _factors("matmul", a, b)
-    if min(a.ndim, b.ndim) < 2:
+    a_shape, b_shape = a._shape, b._shape
+    if len(a_shape) < 2 or len(b_shape) < 2:
         raise ShapeError(f"matmul: {_shapes(a, b)}, but each needs at least two axes")
-    a_depth, b_depth = a.shape[-2 if transpose_a else -1], b.shape[-1 if transpose_b else -2]
+    a_depth, b_depth = a_shape[-2 if transpose_a else -1], b_shape[-1 if transpose_b else -2]
     if a_depth != b_depth:
         other_way_fits = not transpose_b and b.shape[-1] == a_depth
         hint = " If b is stored as (out, in), pass transpose_b=True." if other_way_fits else ""
@@ -30,7 +31,8 @@ def matmul(
             f"({a_depth} and {b_depth}) must match.{hint}"
         )
     try:
-        broadcast_shape("matmul", a=a.shape[:-2], b=b.shape[:-2])
+        if len(a_shape) > 2 and len(b_shape) > 2:
+            broadcast_shape("matmul", a=a_shape[:-2], b=b_shape[:-2])
     except ShapeError:
         raise ShapeError(f"matmul: {_shapes(a, b)}, whose batch axes do not broadcast") from None
     attrs = {"transpose_a": bool(transpose_a), "transpose_b": bool(transpose_b)}
@@ -65,6 +67,8 @@ def outer_product(v1: TensorLike, v2: TensorLike) -> Tensor:
 
 def _factors(op: str, a: TensorLike, b: TensorLike) -> tuple[Tensor, Tensor]:
     a, b = promote(op, a, b, NUMBERS)
+    if a._dtype != "bool":
+        return a, b
     return numeric_operand(op, a, NUMBERS), numeric_operand(op, b, NUMBERS)
 
 

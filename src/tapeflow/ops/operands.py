@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tapeflow.core.dtypes import FLOATS, NUMBERS, REALS, upcast
+from tapeflow.core.arrays import is_modest_number
+from tapeflow.core.dtypes import FLOAT32, FLOATS, NUMBERS, REALS, upcast
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import DTypeError
 from tapeflow.core.tensor import Tensor, TensorLike, as_tensor
@@ -13,8 +14,8 @@ from tapeflow.ops.checks import broadcast_shape
 
 def operand(op: str, x: TensorLike, allowed: Sequence[str] = REALS) -> Tensor:
     """Return `x` as a tensor, which must have one of the `allowed` dtypes."""
-    tensor = as_tensor(op, x)
-    if tensor.dtype not in allowed:
+    tensor = x if isinstance(x, Tensor) else as_tensor(op, x)
+    if tensor._dtype not in allowed:
         raise DTypeError(f"{op}: got {tensor.dtype}, but takes only {', '.join(allowed)}")
     return tensor
 
@@ -22,13 +23,15 @@ def operand(op: str, x: TensorLike, allowed: Sequence[str] = REALS) -> Tensor:
 def numeric_operand(op: str, x: TensorLike, allowed: Sequence[str] = REALS) -> Tensor:
     """Like `operand`, with bools counted as int32."""
     tensor = operand(op, x, allowed)
-    return with_dtype(tensor, "int32") if tensor.dtype == "bool" else tensor
+    return with_dtype(tensor, "int32") if tensor._dtype == "bool" else tensor
 
 
 def float_operand(op: str, x: TensorLike) -> Tensor:
     """Like `operand`, with bools and integers cast to float32."""
+    if isinstance(x, Tensor) and x._dtype in FLOATS:
+        return x
     tensor = operand(op, x)
-    return tensor if tensor.dtype in FLOATS else with_dtype(tensor, "float32")
+    return tensor if tensor._dtype in FLOATS else with_dtype(tensor, "float32")
 
 
 def index_operand(op: str, indices: TensorLike) -> Tensor:
@@ -42,7 +45,7 @@ def index_operand(op: str, indices: TensorLike) -> Tensor:
 
 
 def with_dtype(x: Tensor, dtype: str) -> Tensor:
-    return x if x.dtype == dtype else run_kernel("Cast", {"x": x}, {"dtype": dtype})
+    return x if x._dtype == dtype else run_kernel("Cast", {"x": x}, {"dtype": dtype})
 
 
 def common_dtype(op: str, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -57,6 +60,15 @@ def promote(
     op: str, a: TensorLike, b: TensorLike, allowed: Sequence[str] = REALS
 ) -> tuple[Tensor, Tensor]:
     """Return two tensors of one dtype. A scalar takes the other's dtype if it is of that kind."""
+    # The usual pairs come first: two tensors alike, and float32 with a number.
+    if isinstance(a, Tensor) and a._dtype in allowed:
+        if isinstance(b, Tensor):
+            if b._dtype == a._dtype:
+                return a, b
+        elif a._dtype == "float32" and is_modest_number(b):
+            return a, Tensor(np.array(b, FLOAT32), "float32")
+    elif isinstance(b, Tensor) and b._dtype == "float32" in allowed and is_modest_number(a):
+        return Tensor(np.array(a, FLOAT32), "float32"), b
     if isinstance(a, int | float) and not isinstance(b, int | float):
         b = as_tensor(op, b)
         a = _meeting(op, a, b.dtype)
@@ -75,7 +87,7 @@ def broadcast_pair(
 ) -> dict[str, Tensor]:
     """Return the inputs of a binary kernel: of one dtype, and of shapes that broadcast."""
     a, b = promote(op, a, b, allowed)
-    if a.shape != b.shape:
+    if a._shape != b._shape and a._shape and b._shape:
         broadcast_shape(op, a=a.shape, b=b.shape)
     return {"a": a, "b": b}
 

@@ -27,8 +27,7 @@ def reshape(x: TensorLike, shape: Sequence[int]) -> Tensor:
 def resolved_shape(op: str, old: Shape, new: Sequence[int]) -> Shape:
     """Return `new` with its -1 worked out. It must hold as many values as `old`."""
     count, sizes = math.prod(old), integers(op, "shape", new, minimum=-1)
-    known = math.prod(size for size in sizes if size != -1)
-    if sizes.count(-1) == 1 and known:
+    if sizes.count(-1) == 1 and (known := -math.prod(sizes)):
         sizes = tuple(count // known if size == -1 else size for size in sizes)
     if -1 in sizes or math.prod(sizes) != count:
         raise ShapeError(f"{op}: cannot give the {count} values of {old} the shape {new}")

@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from tapeflow.core.dtypes import DTYPE_NAMES, INT32_MAX, INT32_MIN, NUMPY_DTYPES, Array, upcast
+from tapeflow.core.dtypes import (
+    DTYPE_NAMES,
+    FLOAT32,
+    INT32_MAX,
+    INT32_MIN,
+    NUMPY_DTYPES,
+    Array,
+    upcast,
+)
 
 
 def convert(x: Array, dtype: str) -> Array:
@@ -31,4 +39,6 @@ def alike(a: Array, b: Array) -> tuple[Array, Array]:
 
 
 def numbers_alike(a: Array, b: Array) -> tuple[Array, Array]:
+    if a.dtype is b.dtype is FLOAT32:
+        return a, b
     return alike(as_number(a), as_number(b))

@@ -1,6 +1,7 @@
 """Kernels for reductions."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,19 +12,21 @@ from tapeflow.ops.checks import Axes, axis_indices
 
 # Along any axis but the last, NumPy adds in plain order, and float32 would lose digits.
 WIDE = {"f": np.float64, "c": np.complex128, "i": np.int32}
+# What `ndarray.sum` calls, by way of a function in Python.
+_add_up: Callable[..., Array] = np.add.reduce
 
 
 @kernel("Sum")
 def total(x: Array, *, axis: Axes = None, keep_dims: bool = False) -> Computed:
     x, axes = as_number(x), axis_indices("sum", axis, x.shape)
-    return x.sum(axes, WIDE[x.dtype.kind], keepdims=bool(keep_dims)).astype(x.dtype)
+    return _add_up(x, axes, WIDE[x.dtype.kind], keepdims=bool(keep_dims)).astype(x.dtype)
 
 
 @kernel("Mean")
 def mean(x: Array, *, axis: Axes = None, keep_dims: bool = False) -> Computed:
     x, axes = as_float(x), axis_indices("mean", axis, x.shape)
     count = math.prod(x.shape[index] for index in axes)
-    return (x.sum(axes, WIDE[x.dtype.kind], keepdims=bool(keep_dims)) / count).astype(x.dtype)
+    return (_add_up(x, axes, WIDE[x.dtype.kind], keepdims=bool(keep_dims)) / count).astype(x.dtype)
 
 
 @kernel("Max")

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core.dtypes import DTYPE_NAMES, NUMPY_DTYPES, Shape
+from tapeflow.backends import cpu  # noqa: F401
+from tapeflow.core.dtypes import DTYPE_NAMES, NUMPY_DTYPES, Array, Shape
 from tapeflow.core.graph import Graph, Node, Runner, Value
-from tapeflow.core.kernel_registry import KernelConfig, register_kernel, stock_kernel
+from tapeflow.core.kernel_registry import KernelConfig, kernels, register_kernel, stock_kernel
 from tapeflow.core.tensor import wrap
 from tapeflow.ops.checks import broadcast_shape, check_rank, integers
 from tapeflow.ops.shapes import tile_counts
@@ -33,24 +34,52 @@ _WINDOW_ATTRS = ("strides", "pad", "dilations", "dim_rounding_mode")
 Attrs = Mapping[str, Any]
 # From the inputs' shapes and dtypes and the attributes, to the output. It raises on bad input.
 Describe = Callable[[str, Mapping[str, Value], Attrs], Value]
+Kernel = Callable[..., Any]
+# From the generated kernel and NumPy's, to one that calls whichever suits its inputs.
+Choice = Callable[[Kernel, Kernel], Kernel]
 
 
-def _register(describe: Describe, *names: str, large_only: bool = False) -> None:
+def _register(describe: Describe, *names: str, when: Choice | None = None) -> None:
     for name in names:
-        register_kernel(KernelConfig(name, "native", _eager_kernel(name, describe, large_only)))
+        generated = _eager_kernel(name, describe)
+        chosen = (
+            generated if when is None else when(generated, kernels.entries[name, "cpu"].kernel_func)
+        )
+        register_kernel(KernelConfig(name, "native", chosen))
 
 
-def _eager_kernel(name: str, describe: Describe, large_only: bool) -> Callable[..., Any]:
+def _eager_kernel(name: str, describe: Describe) -> Kernel:
     def run(**arguments: Any) -> Any:
-        arrays = {key: item for key, item in arguments.items() if isinstance(item, np.ndarray)}
-        is_small = large_only and all(x.size < SMALLEST_ELEMENTWISE for x in arrays.values())
-        if not is_small and arguments.get("data_format") not in CHANNELS_FIRST:
+        if arguments.get("data_format") not in CHANNELS_FIRST:
+            arrays = {key: item for key, item in arguments.items() if isinstance(item, np.ndarray)}
             inputs = tuple((key, x.shape, DTYPE_NAMES[x.dtype]) for key, x in arrays.items())
             attrs = tuple((key, _frozen(x)) for key, x in arguments.items() if key not in arrays)
             runner = plan_for(name, describe, inputs, attrs, os.environ.get("TAPEFLOW_SIMD"))
             if runner is not None:
                 return runner([wrap(x) for x in arrays.values()])[0]._array()
         return stock_kernel(name).kernel_func(**arguments)
+
+    return run
+
+
+# These three name their arguments, since passing on `**arguments` costs as much as a small op.
+
+
+def _x_is_large(generated: Kernel, reference: Kernel) -> Kernel:
+    return lambda x: reference(x) if x.size < SMALLEST_ELEMENTWISE else generated(x=x)
+
+
+def _x_is_large_with_attrs(generated: Kernel, reference: Kernel) -> Kernel:
+    return lambda x, **attrs: (reference if x.size < SMALLEST_ELEMENTWISE else generated)(
+        x=x, **attrs
+    )
+
+
+def _either_is_large(generated: Kernel, reference: Kernel) -> Kernel:
+    def run(a: Array, b: Array) -> Any:
+        if a.size < SMALLEST_ELEMENTWISE > b.size:
+            return reference(a, b)
+        return generated(a=a, b=b)
 
     return run
 
@@ -125,6 +154,7 @@ for _forward in ("Conv2D", "DepthwiseConv2dNative"):
 _register(_pool, "MaxPool", "MaxPoolGrad", "AvgPool", "AvgPoolGrad")
 _register(_convolution, "Conv3D", "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2")
 _register(_pool, "MaxPool3D", "MaxPool3DGrad", "AvgPool3D", "AvgPool3DGrad")
-_register(_elementwise, "Cast", "Sin", "Cos", "Multiply", "Minimum", large_only=True)
-_register(_elementwise, "Greater", "LessEqual", large_only=True)
-_register(_tile, "Tile", large_only=True)
+_register(_elementwise, "Sin", "Cos", when=_x_is_large)
+_register(_elementwise, "Cast", when=_x_is_large_with_attrs)
+_register(_elementwise, "Multiply", "Minimum", "Greater", "LessEqual", when=_either_is_large)
+_register(_tile, "Tile", when=_x_is_large_with_attrs)
