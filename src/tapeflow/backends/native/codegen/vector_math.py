@@ -1,28 +1,31 @@
 """Transcendental functions of float32 vectors.
 
 Each is within 4 units in the last place of the true result over the whole float range, subnormals
-included, and treats NaN and infinity as IEEE 754 does. The polynomials are Taylor series, cut where
-the next term is below a tenth of a unit on the reduced range, or else interpolants.
+included, and treats NaN and infinity as IEEE 754 does. The polynomials interpolate at Chebyshev's
+points on the reduced range, except for the logarithm's, which is a Taylor series.
 """
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tapeflow.backends.native.codegen.values import Vector
 
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
-# Adding 1.5 * 2**bits rounds a float to a whole number, on any CPU.
-_ROUNDER = {"float32": 1.5 * 2**23, "float64": 1.5 * 2**52}
+# Adding this rounds a float to a whole number, on any CPU, and leaves that in the lowest bits.
+_ROUNDER = 1.5 * 2**23
 
-# Constants in two parts. The first has so few bits that its multiples are exact.
+# Constants in parts. The first of log(2) has so few bits that its multiples are exact.
 _LN2_HIGH = round(math.log(2) * 2**9) / 2**9
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_QUARTER_TURN_HIGH = round(math.pi / 2 * 2**32) / 2**32
-# The cosine of the double nearest to pi/2 is that double's rounding error.
-_QUARTER_TURN_LOW = math.pi / 2 - _QUARTER_TURN_HIGH + math.cos(math.pi / 2)
+_PI_HIGH = float(np.float32(math.pi))
+_PI_MIDDLE = float(np.float32(math.pi - _PI_HIGH))
+# The sine of the double nearest to pi is that double's rounding error.
+_PI_PARTS = _PI_HIGH, _PI_MIDDLE, math.pi - _PI_HIGH - _PI_MIDDLE + math.sin(math.pi)
+_HAVE_FUSED_PRODUCTS = ("avx512", "avx2", "neon")
+_SIGN_BIT = 1 << 31
 _LARGEST_REDUCIBLE_ANGLE = 2.0**20
 _SQRT_HALF_BITS = 0x3F3504F3
 # From here up, erf rounds to 1.
@@ -31,10 +34,19 @@ _ERF_LIMIT = 4
 
 def exp(x: Vector) -> Vector:
     # Beyond these bounds the result is 0 or infinity anyway.
-    power, fraction = _split_exponential(x.at_least(-104).at_most(89))
+    return _exp_in_range(x.at_least(-104).at_most(89))
+
+
+def _exp_in_range(x: Vector) -> Vector:
+    k, (steps, power, rest) = x.k, _reduced(x)
+    mantissa = rest.multiply_add(rest.multiply_add(_polynomial(rest, _exp_tail()), 1), 1)
+    if k.target.name == "avx512":
+        # Every lane, in the current rounding mode.
+        arguments = str(mantissa), str(steps), str(mantissa), "i16 -1", "i32 4"
+        return Vector(k, k.call(x.type, "llvm.x86.avx512.mask.scalef.ps.512", *arguments), x.dtype)
     # In two factors, since 2**power alone would leave the normal range before the result does.
     half = power >> 1
-    return (fraction + 1) * _power_of_two(half) * _power_of_two(power - half)
+    return mantissa * _power_of_two(half) * _power_of_two(power - half)
 
 
 def expm1(x: Vector) -> Vector:
@@ -44,13 +56,15 @@ def expm1(x: Vector) -> Vector:
 
 
 def tanh(x: Vector) -> Vector:
-    grown = expm1(abs(x).at_most(10) * 2)
+    power, fraction = _split_exponential(abs(x).at_most(10) * 2)
+    scale = _power_of_two(power)
+    grown = scale.multiply_add(fraction, scale - 1)
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
 def sigmoid(x: Vector) -> Vector:
     # exp(-|x|) cannot overflow, so tiny results keep their digits.
-    small = exp(-abs(x))
+    small = _exp_in_range((-abs(x)).at_least(-104))
     return (x < 0).select(small, x.like(1)) / (small + 1)
 
 
@@ -84,46 +98,47 @@ def softplus(x: Vector) -> Vector:
 
 def erf(x: Vector) -> Vector:
     size = abs(x).at_most(_ERF_LIMIT)
-    series = [
-        2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(11)
-    ]
-    near = size * _polynomial(size * size, series)
-    far = x.like(1) - exp(_polynomial(size - 1, _log_erfc_interpolant()))
+    near = size.multiply_add(_polynomial(size * size, _erf_excess()), size)
+    # The complement is below 0.16 here, so its last three bits do not count.
+    logarithm = _polynomial(size - 1, _log2_erfc())
+    shifted = logarithm + _ROUNDER
+    mantissa = _polynomial(logarithm - (shifted - _ROUNDER), _exp2())
+    scale = _power_of_two(shifted.bits_as("int32"))
+    far = (-mantissa).multiply_add(scale, 1)
     return (size < 1).select(near, far).intrinsic("copysign", x)
 
 
-@functools.cache
-def _log_erfc_interpolant() -> list[float]:
-    """Return log(erfc(1 + t)), which is nearly a parabola, as a polynomial in t."""
-    curve = np.vectorize(lambda t: math.log(math.erfc(1 + t)))
-    fit = np.polynomial.Chebyshev.interpolate(curve, 8, domain=[0, _ERF_LIMIT - 1])
-    return [float(term) for term in fit.convert(kind=np.polynomial.Polynomial).coef]
-
-
 def sin(x: Vector) -> Vector:
-    return _sine(x, "sin", quarter_turns=0)
+    value = _sine(abs(x), quarter_turns=0).bits_as("int32") ^ (x.bits_as("int32") & _SIGN_BIT)
+    return _with_huge_angles("sin", x, value.bits_as("float32"))
 
 
 def cos(x: Vector) -> Vector:
-    return _sine(x, "cos", quarter_turns=1)
+    return _with_huge_angles("cos", x, _sine(abs(x), quarter_turns=1))
 
 
-def _sine(x: Vector, name: str, quarter_turns: int) -> Vector:
-    k = x.k
-    is_huge = abs(x) > _LARGEST_REDUCIBLE_ANGLE
-    # In double precision, as the subtraction cancels up to 50 bits near a multiple of pi/2.
-    wide = x.to("float64")
-    turns = _rounded(wide * (2 / math.pi))
-    rest = (-turns).multiply_add(_QUARTER_TURN_HIGH, wide)
-    angle = (-turns).multiply_add(_QUARTER_TURN_LOW, rest).to("float32")
+def _sine(size: Vector, quarter_turns: int) -> Vector:
+    shifted = size.multiply_add(2 / math.pi, _ROUNDER)
+    # The subtraction cancels up to 50 bits, so the products must not be rounded to float32.
+    dtype = "float32" if size.k.target.name in _HAVE_FUSED_PRODUCTS else "float64"
+    angle, turns = size.to(dtype), (shifted - _ROUNDER).to(dtype)
+    for part in _PI_PARTS:
+        angle = turns.multiply_add(-part / 2, angle)
+    angle = angle.to("float32")
     square = angle * angle
-    sine = (angle * square).multiply_add(_polynomial(square, _alternating(3, 5, 7, 9)), angle)
-    cosine = square.multiply_add(_polynomial(square, _alternating(2, 4, 6, 8, 10)), 1)
-    quadrant = turns.to("int32") + quarter_turns
-    value = (quadrant & 1).to("bool").select(cosine, sine.intrinsic("copysign", angle))
-    result = k.variable((quadrant & 2).to("bool").select(-value, value))
+    sine = (angle * square).multiply_add(_polynomial(square, _sine_tail()), angle)
+    cosine = square.multiply_add(_polynomial(square, _cosine_tail()), 1)
+    quadrant = shifted.bits_as("int32") + quarter_turns
+    value = (quadrant & 1).to("bool").select(cosine, sine)
+    return (value.bits_as("int32") ^ ((quadrant << 30) & _SIGN_BIT)).bits_as("float32")
+
+
+def _with_huge_angles(name: str, x: Vector, usual: Vector) -> Vector:
+    k, is_huge = x.k, abs(x) > _LARGEST_REDUCIBLE_ANGLE
+    result = k.variable(usual)
     with k.when(k.any_lane(is_huge), rare=True):
         # The C library knows enough digits of pi for any angle.
+        wide = x.to("float64")
         exact = k.variable(wide)
         for lane in k.loop(0, k.lanes):
             one = k.emit(f"extractelement {wide}, i64 {lane}")
@@ -136,25 +151,44 @@ def _sine(x: Vector, name: str, quarter_turns: int) -> Vector:
 
 def _split_exponential(x: Vector) -> tuple[Vector, Vector]:
     """Return an integer `power` and a `fraction`, with exp(x) = 2**power * (1 + fraction)."""
-    rounder = x.like(_ROUNDER["float32"])
+    _, power, rest = _reduced(x)
+    return power, (rest * rest).multiply_add(_polynomial(rest, _exp_tail()), rest)
+
+
+def _reduced(x: Vector) -> tuple[Vector, Vector, Vector]:
+    """Return the multiple of log(2) nearest to `x`, as a float and an integer, and what is left."""
+    rounder = x.like(_ROUNDER)
     shifted = x.multiply_add(1 / math.log(2), rounder)
     steps = shifted - rounder
     rest = steps.multiply_add(-_LN2_LOW, steps.multiply_add(-_LN2_HIGH, x))
-    series = _polynomial(rest, [1 / math.factorial(n) for n in range(2, 8)])
-    power = shifted.bits_as("int32") - rounder.bits_as("int32")
-    return power, (rest * rest).multiply_add(series, rest)
+    return steps, shifted.bits_as("int32") - rounder.bits_as("int32"), rest
 
 
 def _power_of_two(power: Vector) -> Vector:
     return ((power + _EXPONENT_BIAS) << _MANTISSA_BITS).bits_as("float32")
 
 
-def _rounded(x: Vector) -> Vector:
-    return x + _ROUNDER[x.dtype] - _ROUNDER[x.dtype]
+def _fitted(
+    function: Callable[[float], float], degree: int, low: float, high: float
+) -> Callable[[], list[float]]:
+    """Return what gives the coefficients of the interpolant, which are found on first need."""
+
+    @functools.cache
+    def coefficients() -> list[float]:
+        fit = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
+        return [float(term) for term in fit.convert(kind=np.polynomial.Polynomial).coef]
+
+    return coefficients
 
 
-def _alternating(*orders: int) -> list[float]:
-    return [(-1) ** (order // 2) / math.factorial(order) for order in orders]
+_exp_tail = _fitted(lambda r: sum(r**n / math.factorial(n + 2) for n in range(12)), 4, -0.35, 0.35)
+_exp2 = _fitted(lambda r: 2**r, 5, -0.5, 0.5)
+# Of the square of the argument. Rounding takes a large angle a little beyond pi/4.
+_sine_tail = _fitted(lambda s: (math.sin(s**0.5) / s**0.5 - 1) / s, 2, 0, 0.85**2)
+_cosine_tail = _fitted(lambda s: (math.cos(s**0.5) - 1) / s, 3, 0, 0.85**2)
+_erf_excess = _fitted(lambda s: math.erf(s**0.5) / s**0.5 - 1, 6, 0, 1)
+# Nearly a parabola.
+_log2_erfc = _fitted(lambda t: math.log2(math.erfc(1 + t)), 8, 0, _ERF_LIMIT - 1)
 
 
 def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
