@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from tapeflow.backends.native import eager, memory
+from tapeflow.backends.native import chains, eager, memory
 
 GUARD = 256
 # As a float this is NaN, so reading a guard, or what was never written, spoils the result too.
@@ -17,7 +17,8 @@ PATTERN = 0xFF
 def guarded(*, reuse_buffers):
     """Fail if code that is compiled and run in this block writes outside a buffer.
 
-    With `reuse_buffers`, the arena is laid out as usual and only its ends are guarded.
+    With `reuse_buffers`, the arena is laid out as usual and only its ends are guarded, and
+    steps run in bands wherever they can, however small their buffers.
     """
     guards, layouts, inputs = [], {}, []
     usual_layout = memory.lay_out
@@ -56,6 +57,9 @@ def guarded(*, reuse_buffers):
         for function in (allocate, dense, lay_out):
             patch.setattr(memory, function.__name__, function)
         patch.setattr(memory, "arenas_for", Arenas)
+        if reuse_buffers:
+            for name, value in {"_LARGE_BYTES": 0, "_BYTE_COST": 1e9, "_FREE_COST": 1e9}.items():
+                patch.setattr(chains, name, value)
         eager.plan_for.cache_clear()
         try:
             yield

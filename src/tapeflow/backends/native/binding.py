@@ -9,20 +9,26 @@ from tapeflow.backends.native.codegen.operands import Layout, Operand, Runtime, 
 from tapeflow.backends.native.expressions import Expression
 from tapeflow.backends.native.pruning import loaded_views
 from tapeflow.backends.native.stages import Stage
+from tapeflow.backends.native.sweeps import Sweep
 from tapeflow.backends.native.views import View, merged_axes
 from tapeflow.core.monitoring import KernelProfile
+
+# A generator stands for the address of its code.
+Argument = int | View | Generator
 
 
 class Step(NamedTuple):
     """One kernel call. A view among its arguments takes two words: a base and an offset."""
 
     kernel: Generator
-    arguments: list[int | View]
+    arguments: list[Argument]
     tasks: int
     # A rough count of cycles, which decides whether threads are worth waking.
     cost: int
     # What a profile shows of it, apart from the time.
     profile: KernelProfile | None = None
+    # All that its tasks touch. A step with none is never run in bands.
+    sweep: Sweep | None = None
 
 
 class Binding:
@@ -30,7 +36,7 @@ class Binding:
 
     def __init__(self, *, is_generic: bool) -> None:
         self.is_generic = is_generic
-        self.arguments: list[int | View] = []
+        self.arguments: list[Argument] = []
         self._words = 0
 
     def size(self, size: int) -> Size:

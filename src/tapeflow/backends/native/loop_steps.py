@@ -14,6 +14,7 @@ from tapeflow.backends.native.codegen.reduction import (
 )
 from tapeflow.backends.native.pruning import loaded_views
 from tapeflow.backends.native.stages import Reduction, Stage
+from tapeflow.backends.native.sweeps import Access, Sweep, epilogue_accesses
 from tapeflow.backends.native.views import View, merged_axes
 from tapeflow.core.dtypes import Shape
 
@@ -38,7 +39,9 @@ def elementwise_step(stage: Stage, binding: Binding, lanes: int) -> Step:
     rows = math.prod(stage.shape[: split.row_rank])
     per_vector = epilogue.formula.cost + _ACCESS_COST * len(epilogue.operands)
     cost = rows * math.ceil(split.columns / lanes) * per_vector
-    return Step(kernel, binding.arguments, rows * math.ceil(split.columns / _TASK_ELEMENTS), cost)
+    accesses = epilogue_accesses(stage, len(stage.shape))
+    sweep = Sweep(rows * split.columns, split.columns, _TASK_ELEMENTS, 1, accesses)
+    return Step(kernel, binding.arguments, sweep.tiles, cost, sweep=sweep)
 
 
 def reduction_step(stage: Stage, core: Reduction, binding: Binding, lanes: int) -> Step:
@@ -65,14 +68,22 @@ def reduction_step(stage: Stage, core: Reduction, binding: Binding, lanes: int) 
     epilogue = binding.epilogue(stage, split.row_rank, split.column_axis)
     rows, terms = math.prod(stage.shape[: split.row_rank]), math.prod(size for size, _ in depth)
     per_vector = source.cost + _ACCESS_COST * (len(sources) + 1)
+    accesses = [*(Access(view, rank) for view in sources), *epilogue_accesses(stage, rank)]
     if is_along:
         cost = rows * (math.ceil(terms / lanes) + 8) * per_vector
-        return Step(RowReductionKernel(fold, epilogue), binding.arguments, rows, cost)
+        return Step(
+            RowReductionKernel(fold, epilogue),
+            binding.arguments,
+            rows,
+            cost,
+            sweep=Sweep(rows, rows, 1, 1, accesses),
+        )
     # Two sizes only, so that generic code does not multiply. A deep sum needs no wide block.
     block = lanes if terms * lanes >= _TASK_ELEMENTS else 16 * lanes
     kernel = ColumnReductionKernel(fold, Columns(binding.size(split.columns), block), epilogue)
     cost = rows * math.ceil(split.columns / lanes) * terms * per_vector
-    return Step(kernel, binding.arguments, rows * math.ceil(split.columns / block), cost)
+    sweep = Sweep(rows * split.columns, split.columns, block, 1, accesses)
+    return Step(kernel, binding.arguments, sweep.tiles, cost, sweep=sweep)
 
 
 def _epilogue_views(stage: Stage) -> list[View]:

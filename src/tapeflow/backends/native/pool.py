@@ -9,6 +9,7 @@ from functools import cache
 import numpy as np
 
 from tapeflow.backends.native import memory
+from tapeflow.backends.native.codegen.bands import WINDOW_BYTES
 from tapeflow.backends.native.codegen.cache import Generator, current_target, load
 from tapeflow.backends.native.codegen.runtime import LINE_WORDS, HelpOut, PoolWord, RunSteps
 from tapeflow.backends.native.threads import get_num_threads
@@ -44,8 +45,9 @@ class _Pool:
         self.wake()
 
     def _serve(self, help_out: Callable[..., None], thread: int, bell: threading.Lock) -> None:
+        _room, address = memory.allocate((WINDOW_BYTES,), np.dtype(np.uint8))
         while bell.acquire() and not self._is_retired:
-            help_out(None, None, self.address, thread)
+            help_out(address, None, self.address, thread)
 
 
 _pool: _Pool | None = None

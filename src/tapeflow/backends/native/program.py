@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tapeflow.backends.native import memory, pool
-from tapeflow.backends.native.binding import Step
-from tapeflow.backends.native.codegen.cache import current_target, load
+from tapeflow.backends.native.binding import Argument, Step
+from tapeflow.backends.native.codegen.cache import Generator, current_target, load
 from tapeflow.backends.native.codegen.machine import LoadedCode
 from tapeflow.backends.native.codegen.operands import POSITION
 from tapeflow.backends.native.codegen.runtime import StepWord
@@ -138,20 +138,25 @@ class Program:
             start = end
 
     def _link(self, steps: list[Step]) -> _NativeCall:
-        code = [load(step.kernel, self._target) for step in steps]
+        named = (
+            a for s in steps for a in (s.kernel, *s.arguments) if not isinstance(a, int | View)
+        )
+        code = {kernel: load(kernel, self._target) for kernel in dict.fromkeys(named)}
         chunks = [max(min(s.tasks, s.cost // _CHUNK_COST, _MOST_CHUNKS), 1) for s in steps]
         words: list[int] = []
-        for step, function, count in zip(steps, code, chunks, strict=True):
-            arguments = [word for argument in step.arguments for word in self._words(argument)]
+        for step, count in zip(steps, chunks, strict=True):
+            arguments = [word for a in step.arguments for word in self._words(a, code)]
             length = StepWord.ARGUMENTS + len(arguments)
-            words += [length, function.address, step.tasks, count, *arguments]
+            words += [length, code[step.kernel].address, step.tasks, count, *arguments]
         array = np.array([*words, 0], np.int64)
         profiles = [step.profile for step in steps if step.profile is not None]
-        return _NativeCall(array, array.ctypes.data, max(chunks) > 1, code, profiles)
+        return _NativeCall(array, array.ctypes.data, max(chunks) > 1, list(code.values()), profiles)
 
-    def _words(self, argument: int | View) -> tuple[int, ...]:
+    def _words(self, argument: Argument, code: dict[Generator, LoadedCode]) -> tuple[int, ...]:
         if isinstance(argument, int):
             return (argument,)
+        if not isinstance(argument, View):
+            return (code[argument].address,)
         buffer = argument.buffer
         if buffer.dtype == POSITION:
             return _ARENA_SLOT, argument.offset

@@ -4,11 +4,13 @@ import math
 from typing import NamedTuple
 
 from tapeflow.backends.native.binding import Binding, Step
+from tapeflow.backends.native.chains import chained
 from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.loop_steps import elementwise_step, reduction_step
 from tapeflow.backends.native.lowering import lower_graph
 from tapeflow.backends.native.pruning import loaded_views, needed_stages
 from tapeflow.backends.native.stages import Contraction, Depthwise, HostStage, Reduction, Stage
+from tapeflow.backends.native.threads import get_num_threads
 from tapeflow.backends.native.tiled_steps import contraction_step, depthwise_step
 from tapeflow.backends.native.views import Buffer
 from tapeflow.core.dtypes import NUMPY_DTYPES
@@ -30,7 +32,7 @@ def describe_steps(graph: Graph, target: Target, *, is_generic: bool = False) ->
         else stage
         for stage in needed_stages(stages, outputs)
     ]
-    return Steps(inputs, steps, outputs)
+    return Steps(inputs, steps if is_generic else chained(steps, get_num_threads()), outputs)
 
 
 def _profile(stage: Stage) -> KernelProfile:

@@ -12,6 +12,7 @@ from tapeflow.backends.native.codegen.depthwise import DepthwiseKernel
 from tapeflow.backends.native.codegen.operands import Columns
 from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.stages import Contraction, Depthwise, Stage
+from tapeflow.backends.native.sweeps import Access, Sweep, epilogue_accesses
 from tapeflow.backends.native.views import Buffer, View, merged_axes
 from tapeflow.core.dtypes import Array
 
@@ -54,9 +55,15 @@ def contraction_step(stage: Stage, core: Contraction, binding: Binding, target: 
         epilogue=binding.epilogue(stage, row_rank, row_rank),
     )
     batches = math.prod(stage.shape[:batch_rank])
-    tasks = batches * tiles * math.ceil(columns / width)
+    panels = math.ceil(columns / width)
+    tasks = batches * tiles * panels
     cost = tasks * tile_rows * tile_vectors * (terms // 2 + kernel.epilogue.formula.cost)
-    return Step(kernel, binding.arguments, tasks, cost)
+    accesses = [Access(a, row_rank), Access(b, batch_rank), *epilogue_accesses(stage, row_rank)]
+    if panels_outermost and panels > 1:
+        sweep = Sweep(batches * rows, rows, rows, tiles * panels, accesses)
+    else:
+        sweep = Sweep(batches * rows, rows, tile_rows, panels, accesses)
+    return Step(kernel, binding.arguments, tasks, cost, sweep=sweep)
 
 
 def depthwise_step(stage: Stage, core: Depthwise, binding: Binding, target: Target) -> Step:
@@ -82,10 +89,13 @@ def depthwise_step(stage: Stage, core: Depthwise, binding: Binding, target: Targ
         tile_pixels=pixels,
         epilogue=binding.epilogue(stage, 3, 3),
     )
-    tasks = batch * height * math.ceil(width / pixels) * math.ceil(channels / _CHANNEL_BLOCK)
+    taps = [(down.taps, depth[0]), (across.taps, pixel_stride * across.dilation), image.axes[3]]
+    reads = [Access(origins.with_axes([*origins.axes, *taps]), 3), Access(weights, 0)]
+    blocks, accesses = math.ceil(channels / _CHANNEL_BLOCK), reads + epilogue_accesses(stage, 3)
+    sweep = Sweep(batch * height * width, width, pixels, blocks, accesses)
     vectors = batch * height * width * math.ceil(channels / target.lanes)
     cost = vectors * (down.taps * across.taps + kernel.epilogue.formula.cost)
-    return Step(kernel, binding.arguments, tasks, cost)
+    return Step(kernel, binding.arguments, sweep.tiles * blocks, cost, sweep=sweep)
 
 
 def _tile(rows: int, columns: int, target: Target, is_generic: bool) -> tuple[int, int]:

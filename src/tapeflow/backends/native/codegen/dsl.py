@@ -20,19 +20,25 @@ _RELATIONS = {"<": "slt", ">": "sgt", "==": "eq", "!=": "ne"}
 
 
 class Builder:
-    """Builds `void f(i64* words, ptr* bases, i64 begin, i64 end)`, the type of all our code."""
+    """Builds `void f(i64* words, ptr* bases, i64 begin, i64 end, i64 room, i64 reached)`.
+
+    That is the type of all our code. `room` is the address of the thread's own memory, or 0.
+    `reached` is where the thread's last range of this step's tasks ended, or -1.
+    """
 
     def __init__(self, target: Target) -> None:
         self.target = target
         self.lanes = target.lanes
         self.begin, self.end = Index(self, "%begin"), Index(self, "%end")
+        self.room, self.reached = Index(self, "%room"), Index(self, "%reached")
         self._prologue: list[str] = []
         self._lines: list[str] = []
         self._declarations: dict[str, None] = {}
         self._numbers = itertools.count()
 
     def module(self, name: str) -> str:
-        header = f"define void @{name}(ptr %words, ptr %bases, i64 %begin, i64 %end) nounwind {{"
+        parameters = "ptr %words, ptr %bases, i64 %begin, i64 %end, i64 %room, i64 %reached"
+        header = f"define void @{name}({parameters}) nounwind {{"
         body = [*self._prologue, *self._lines, "ret void", "}"]
         return "\n".join([*self._declarations, header, *body])
 
@@ -54,6 +60,24 @@ class Builder:
             self.statement(instruction)
             return ""
         return self.emit(instruction)
+
+    def call_code(
+        self,
+        function: Index,
+        words: Index,
+        bases: Index,
+        begin: Int,
+        end: Int,
+        room: Int = 0,
+        reached: Int = -1,
+    ) -> None:
+        """Call the generated function at an address."""
+        pointers = [self.word_at(address, 0) for address in (words, bases)]
+        arguments = ", ".join([*pointers, *(f"i64 {n}" for n in (begin, end, room, reached))])
+        self.statement(f"call void {self.emit(f'inttoptr i64 {function} to ptr')}({arguments})")
+
+    def word_at(self, address: Index, word: Int) -> str:
+        return f"ptr {self.emit(f'inttoptr i64 {address + word * 8} to ptr')}"
 
     @contextmanager
     def prologue(self) -> Iterator[None]:
@@ -95,6 +119,9 @@ class Builder:
 
     def test(self, a: Int, relation: str, b: Int) -> str:
         return self.emit(f"icmp {_RELATIONS[relation]} i64 {a}, {b}")
+
+    def select(self, condition: str, a: Int, b: Int) -> Index:
+        return Index(self, self.emit(f"select i1 {condition}, i64 {a}, i64 {b}"))
 
     def minimum(self, a: Int, b: Int) -> Int:
         if isinstance(a, int) and isinstance(b, int):

@@ -1,10 +1,10 @@
 """The machine code that runs a list of steps, and that lets worker threads help with them.
 
-A step's tasks are cut into chunks, and each thread has a counter of the chunks left in its own
-share. A thread works through its share, then takes from the others'. So a thread tends to get the
-same rows in one step after another, which are still in its cache, and the caller never waits for a
-worker that has not started. A step cannot end while a chunk is claimed, so a worker that claims
-first, and reads the step after, always reads the right one.
+A step's tasks are cut into chunks, and each thread has a word with the range of chunks left in its
+own share. A thread works through its share from the front, then takes from the back of the others'.
+So a thread tends to get the same rows in one step after another, which are still in its cache, and
+the caller never waits for a worker that has not started. A step cannot end while a chunk is
+claimed, so a worker that claims first, and reads the step after, always reads the right one.
 """
 
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ LINE_WORDS = 16
 # A round takes 20 to 60 ns, so a worker stays awake across the gap between two calls from Python.
 _IDLE_ROUNDS = 6000
 _ROUNDS_PER_YIELD = 256
+# A share's word is `first + end * _END`.
+_END = 1 << 32
 
 
 class StepWord(IntEnum):
@@ -72,12 +74,15 @@ class RunSteps:
 
 @dataclass(frozen=True)
 class HelpOut:
-    """A worker's loop, which returns when idle. `begin` is the pool, and `end` the thread."""
+    """A worker's loop, which returns when idle. `begin` is the pool, and `end` the thread.
+
+    `words` is the thread's room.
+    """
 
     def emit(self, k: Builder) -> None:
         pool, idle, top = k.begin, k.index_variable(0), k.label()
         k.place(top)
-        worked = _work(k, pool, k.end)
+        worked = _work(k, pool, k.end, Index(k, k.emit("ptrtoint ptr %words to i64")))
         idle.value = rounds = idle.value + 1
         _pause(k, pool, rounds)
         with k.when(k.test(worked + _load(k, pool, PoolWord.RUNNING), "!=", 0)):
@@ -90,9 +95,9 @@ def _share(k: Builder, pool: Index, step: Index, chunks: Index) -> None:
     _store(k, pool, PoolWord.STEP, step)
     _store(k, pool, PoolWord.DONE, 0)
     for thread in k.loop(0, threads):
-        count = chunks * (thread + 1) // threads - chunks * thread // threads
-        _store(k, pool, PoolWord.SHARES + thread * LINE_WORDS, count)
-    _work(k, pool, 0)
+        first, end = chunks * thread // threads, chunks * (thread + 1) // threads
+        _store(k, pool, PoolWord.SHARES + thread * LINE_WORDS, first + end * _END)
+    _work(k, pool, 0, 0)
     waited, top, finished = k.index_variable(0), k.label(), k.label()
     k.place(top)
     k.jump_if(k.test(_load(k, pool, PoolWord.DONE), "==", chunks), finished)
@@ -102,29 +107,34 @@ def _share(k: Builder, pool: Index, step: Index, chunks: Index) -> None:
     k.place(finished)
 
 
-def _work(k: Builder, pool: Index, thread: Int) -> Index:
+def _work(k: Builder, pool: Index, thread: Int, room: Int) -> Index:
     """Run chunks until none is left, and return how many."""
     threads, done = _load(k, pool, PoolWord.THREADS), k.index_variable(0)
+    reached = k.index_variable(-1)
     for turn in k.loop(0, threads):
         owner = (thread + turn) % threads
         share = PoolWord.SHARES + owner * LINE_WORDS
         top, empty = k.label(), k.label()
         k.place(top)
         left = _load(k, pool, share)
-        k.jump_if(k.test(left, "<", 1), empty)
-        swap = k.emit(f"cmpxchg {_at(k, pool, share)}, i64 {left}, i64 {left - 1} acq_rel acquire")
+        k.jump_if(k.test(left % _END, "==", left // _END), empty)
+        is_own = k.test(turn, "==", 0)
+        rest = k.select(is_own, left + 1, left - _END)
+        swap = k.emit(f"cmpxchg {k.word_at(pool, share)}, i64 {left}, i64 {rest} acq_rel acquire")
         with k.when(k.emit(f"extractvalue {{i64, i1}} {swap}, 1")):
             step = _load(k, pool, PoolWord.STEP)
             tasks, chunks = _load(k, step, StepWord.TASKS), _load(k, step, StepWord.CHUNKS)
-            chunk = chunks * (owner + 1) // threads - left
+            chunk = k.select(is_own, left % _END, rest // _END)
+            begin, end = tasks * chunk // chunks, tasks * (chunk + 1) // chunks
             bases = _load(k, pool, PoolWord.BASES)
-            _call_kernel(k, step, bases, tasks * chunk // chunks, tasks * (chunk + 1) // chunks)
+            _call_kernel(k, step, bases, begin, end, room, reached.value)
+            reached.value = end
             done.value = done.value + 1
         k.jump_if("true", top)
         k.place(empty)
     count = done.value
     with k.when(k.test(count, "!=", 0)):
-        k.emit(f"atomicrmw add {_at(k, pool, PoolWord.DONE)}, i64 {count} acq_rel")
+        k.emit(f"atomicrmw add {k.word_at(pool, PoolWord.DONE)}, i64 {count} acq_rel")
     return count
 
 
@@ -140,19 +150,13 @@ def _pause(k: Builder, pool: Index, rounds: Int) -> None:
             k.emit(f"call i32 {k.emit(f'inttoptr i64 {function} to ptr')}()")
 
 
-def _call_kernel(k: Builder, step: Index, bases: Index, begin: Int, end: Int) -> None:
-    function = k.emit(f"inttoptr i64 {_load(k, step, StepWord.FUNCTION)} to ptr")
-    words, table = _at(k, step, StepWord.ARGUMENTS), _at(k, bases, 0)
-    k.statement(f"call void {function}({words}, {table}, i64 {begin}, i64 {end})")
-
-
-def _at(k: Builder, address: Index, word: Int) -> str:
-    return f"ptr {k.emit(f'inttoptr i64 {address + word * 8} to ptr')}"
+def _call_kernel(k: Builder, step: Index, bases: Index, *numbers: Int) -> None:
+    k.call_code(_load(k, step, StepWord.FUNCTION), step + StepWord.ARGUMENTS * 8, bases, *numbers)
 
 
 def _load(k: Builder, address: Index, word: Int) -> Index:
-    return Index(k, k.emit(f"load atomic i64, {_at(k, address, word)} acquire, align 8"))
+    return Index(k, k.emit(f"load atomic i64, {k.word_at(address, word)} acquire, align 8"))
 
 
 def _store(k: Builder, address: Index, word: Int, value: Int) -> None:
-    k.statement(f"store atomic i64 {value}, {_at(k, address, word)} release, align 8")
+    k.statement(f"store atomic i64 {value}, {k.word_at(address, word)} release, align 8")

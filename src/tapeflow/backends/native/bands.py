@@ -1,0 +1,176 @@
+"""Cutting a chain of steps into bands, each of which runs through the whole chain in cache.
+
+A band is a range of each step's tiles. Working back from the chain's end, a step's range is the
+tiles that write what later steps' ranges read. That needs no knowledge of what the steps compute.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tapeflow.backends.native.binding import Argument, Step
+from tapeflow.backends.native.codegen.bands import BandsKernel
+from tapeflow.backends.native.codegen.operands import POSITION
+from tapeflow.backends.native.memory import ALIGNMENT
+from tapeflow.backends.native.views import Buffer, View
+from tapeflow.core.dtypes import NUMPY_DTYPES, Array
+from tapeflow.core.monitoring import KernelProfile
+
+_NOWHERE = 1 << 60
+
+
+class Ranges(NamedTuple):
+    """A half-open range for each band or tile. Neither bound falls from one to the next."""
+
+    start: Array
+    stop: Array
+
+    @property
+    def lengths(self) -> Array:
+        lengths: Array = np.maximum(self.stop - self.start, 0)
+        return lengths
+
+    def joined(self, other: "Ranges | None") -> "Ranges":
+        if other is None:
+            return self
+        return Ranges(np.minimum(self.start, other.start), np.maximum(self.stop, other.stop))
+
+    def over(self, tiles: "Ranges") -> "Ranges":
+        """From the bytes of each tile, return those of each band."""
+        is_empty = tiles.start >= tiles.stop
+        start = np.where(is_empty, _NOWHERE, self.start.take(tiles.start, mode="clip"))
+        stop = np.where(is_empty, 0, self.stop.take(tiles.stop - 1, mode="clip"))
+        return Ranges(np.minimum.accumulate(start[::-1])[::-1], np.maximum.accumulate(stop))
+
+    def meeting(self, wanted: "Ranges") -> "Ranges":
+        """From the bytes of each tile, return the tiles that touch each band's wanted bytes."""
+        return Ranges(
+            self.stop.searchsorted(wanted.start, "right"), self.start.searchsorted(wanted.stop)
+        )
+
+
+class Link:
+    """A step as a member of a chain."""
+
+    def __init__(self, step: Step) -> None:
+        assert step.sweep is not None
+        assert step.sweep.tiles * step.sweep.tasks == step.tasks
+        self.step, self.sweep = step, step.sweep
+
+    @cached_property
+    def reads(self) -> dict[Buffer, Ranges]:
+        return self._bytes(is_store=False)
+
+    @cached_property
+    def writes(self) -> dict[Buffer, Ranges]:
+        return self._bytes(is_store=True)
+
+    def _bytes(self, *, is_store: bool) -> dict[Buffer, Ranges]:
+        found: dict[Buffer, Ranges] = {}
+        for access in self.sweep.accesses:
+            buffer = access.buffer
+            if access.is_store == is_store and buffer.dtype != POSITION and not buffer.contents:
+                found[buffer] = Ranges(*self.sweep.spans(access)).joined(found.get(buffer))
+        return found
+
+
+class Banding:
+    """`private` buffers, which nothing outside the chain uses, exist only as windows."""
+
+    def __init__(self, links: Sequence[Link], private: Collection[Buffer], bands: int) -> None:
+        self.links, self.bands = links, bands
+        self.tiles: dict[Link, Ranges] = {}
+        # The bytes that each band touches, in each buffer that the chain writes.
+        self.touched: dict[Buffer, Ranges] = {}
+        written = {buffer for link in links for buffer in link.writes}
+        wanted: dict[Buffer, Ranges] = {}
+        for link in reversed(links):
+            tiles = self.tiles[link] = self._tiles(link, wanted, private)
+            for buffer in (b for b in link.reads if b in written):
+                read = link.reads[buffer].over(tiles)
+                wanted[buffer] = read.joined(wanted.get(buffer))
+                self.touched[buffer] = read.joined(self.touched.get(buffer))
+            for buffer, spans in link.writes.items():
+                self.touched[buffer] = spans.over(tiles).joined(self.touched.get(buffer))
+        self.passed_on = list(wanted)
+        self.windows = {
+            buffer: Ranges(start // ALIGNMENT * ALIGNMENT, -(-stop // ALIGNMENT) * ALIGNMENT)
+            for buffer, (start, stop) in self.touched.items()
+            if buffer in private
+        }
+
+    def _tiles(
+        self, link: Link, wanted: dict[Buffer, Ranges], private: Collection[Buffer]
+    ) -> Ranges:
+        needed, count = None, link.sweep.tiles
+        for buffer in (b for b in link.writes if b in wanted):
+            needed = link.writes[buffer].meeting(wanted[buffer]).joined(needed)
+        if needed is None:
+            bounds = np.arange(self.bands + 1) * count // self.bands
+            return Ranges(bounds[:-1], bounds[1:])
+        if all(buffer in private for buffer in link.writes):
+            return needed
+        # Others read the result too, so the bands must leave no gaps.
+        stop = np.append(needed.stop[:-1], count)
+        return Ranges(np.minimum(needed.start, np.append(0, stop[:-1])), stop)
+
+    @property
+    def window_bytes(self) -> int:
+        return sum(int(window.lengths.max()) for window in self.windows.values())
+
+    @property
+    def cached_bytes(self) -> int:
+        """Return the most that a band passes from step to step."""
+        return sum(int(self.touched[buffer].lengths.max()) for buffer in self.passed_on)
+
+    @property
+    def restart_cost(self) -> float:
+        """Return the cycles that a thread repeats if it did not run the band before."""
+        return sum(
+            float(np.maximum(stop[:-1] - start[1:], 0).mean()) * link.step.cost / link.sweep.tiles
+            for link, (start, stop) in self.tiles.items()
+        )
+
+    def step(self) -> Step:
+        """Return the one step that does the chain's work."""
+        steps = [link.step for link in self.links]
+        views = [a for step in steps for a in step.arguments if isinstance(a, View)]
+        room = Buffer((self.window_bytes // 4 + 1,), "float32")
+        others = (v.buffer for v in views if v.buffer not in self.windows)
+        whole = list(dict.fromkeys([room, *(b for b in others if b.dtype != POSITION)]))
+        slots = {buffer: slot for slot, buffer in enumerate([*whole, *self.windows])}
+        sizes = [int(window.lengths.max()) for window in self.windows.values()]
+        tasks = [np.stack(self.tiles[link]) * link.sweep.tasks for link in self.links]
+        table = np.concatenate([*map(np.stack, self.windows.values()), *tasks])
+        arguments: list[Argument] = [len(whole), len(self.windows), len(steps), self.bands]
+        arguments += [buffer.whole() for buffer in whole]
+        arguments += [sum(sizes[:index]) for index in range(len(sizes))]
+        arguments += table.T.ravel().tolist()
+        for step in steps:
+            words = [word for argument in step.arguments for word in _words(argument, slots)]
+            arguments += [len(words) + 2, step.kernel, *words]
+        cost = sum(step.cost for step in steps)
+        return Step(BandsKernel(), arguments, self.bands, cost, self._profile())
+
+    def _profile(self) -> KernelProfile:
+        parts = [link.step.profile for link in self.links if link.step.profile is not None]
+        names = dict.fromkeys(name for part in parts for name in part.name.split("+"))
+        kept = dict.fromkeys(b for link in self.links for b in link.writes if b not in self.windows)
+        size, shapes = sum(map(byte_count, kept)), [buffer.shape for buffer in kept]
+        return KernelProfile("+".join(names), 0.0, size, parts[0].input_shapes, shapes, True)
+
+
+def byte_count(buffer: Buffer) -> int:
+    return math.prod(buffer.shape) * NUMPY_DTYPES[buffer.dtype].itemsize
+
+
+def _words(argument: Argument, slots: dict[Buffer, int]) -> tuple[Argument, ...]:
+    if not isinstance(argument, View):
+        return (argument,)
+    buffer = argument.buffer
+    if buffer.dtype == POSITION:
+        return 0, argument.offset
+    return slots[buffer], argument.offset * NUMPY_DTYPES[buffer.dtype].itemsize

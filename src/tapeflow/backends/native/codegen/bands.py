@@ -1,0 +1,95 @@
+"""The kernel that runs a chain of other kernels band by band, through windows that stay in cache.
+
+A window holds the part of a buffer that one band needs. When a thread goes on to the next band, it
+slides each window along, so what two bands share is not computed twice.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from tapeflow.backends.native.codegen.dsl import Builder
+from tapeflow.backends.native.codegen.pointers import Pointer
+from tapeflow.backends.native.codegen.values import Index, Int
+
+# The memory that each worker keeps for windows.
+WINDOW_BYTES = 1 << 20
+# Kernels in a chain find their buffers in a table of this size.
+MOST_BUFFERS = 256
+
+
+class BandWord(IntEnum):
+    """These words are followed by four lists.
+
+    - For each buffer that is not a window, a base and an offset. The first is room for the
+      windows, which a thread uses if it has none of its own.
+    - For each window, its place in that room.
+    - For each band, the first and last byte of each window, then the range of each kernel's tasks.
+    - For each kernel, its length in words, its function and its arguments.
+    """
+
+    BUFFERS = 0
+    WINDOWS = 1
+    KERNELS = 2
+    BANDS = 3
+    LISTS = 4
+
+
+@dataclass(frozen=True)
+class BandsKernel:
+    """A task is one band."""
+
+    def emit(self, k: Builder) -> None:
+        words, bases = (Index(k, k.emit(f"ptrtoint ptr %{n} to i64")) for n in ("words", "bases"))
+        buffers, windows, kernels, bands = (_word(k, words, word) for word in range(BandWord.LISTS))
+        with k.prologue():
+            table = k.emit(f"alloca [{MOST_BUFFERS} x i64]")
+        slots = Index(k, k.emit(f"ptrtoint ptr {table} to i64"))
+        for slot in k.loop(0, buffers):
+            base, offset = (_word(k, words, BandWord.LISTS + slot * 2 + i) for i in range(2))
+            _set_word(k, slots, slot, _word(k, bases, base) + offset)
+        room = k.select(k.test(k.room, "==", 0), _word(k, slots, 0), k.room)
+        places = words + (buffers * 2 + BandWord.LISTS) * 8
+        band_bytes = (windows + kernels) * 16
+        first_band = places + windows * 8
+        for band in k.loop(k.begin, k.end):
+            ranges = first_band + band * band_bytes
+            goes_on = k.emit(f"or i1 {k.test(band, '>', k.begin)}, {k.test(band, '==', k.reached)}")
+
+            def reached(pair: Int, ranges: Index = ranges, goes_on: str = goes_on) -> Index:
+                end = k.index_variable(0)
+                with k.when(goes_on):
+                    end.value = _word(k, ranges - band_bytes, pair * 2 + 1)
+                return end.value
+
+            for window in k.loop(0, windows):
+                place, start = room + _word(k, places, window), _word(k, ranges, window * 2)
+                kept = reached(window) - start
+                with k.when(k.test(kept, ">", 0)):
+                    _slide(k, place, start - _word(k, ranges - band_bytes, window * 2), kept)
+                _set_word(k, slots, buffers + window, place - start)
+            cursor = k.index_variable(first_band + bands * band_bytes)
+            for kernel in k.loop(0, kernels):
+                call, pair = cursor.value, windows + kernel
+                cursor.value = call + _word(k, call, 0) * 8
+                begin, done = _word(k, ranges, pair * 2), reached(pair)
+                begin = k.select(k.test(begin, "<", done), done, begin)
+                end = _word(k, ranges, pair * 2 + 1)
+                with k.when(k.test(begin, "<", end)):
+                    k.call_code(_word(k, call, 1), call + 16, slots, begin, end)
+
+
+def _slide(k: Builder, place: Index, distance: Index, size: Index) -> None:
+    """Move `size` bytes down to `place`. All three numbers are whole cache lines."""
+    target = Pointer(k, k.emit(f"inttoptr i64 {place} to ptr"), "int32")
+    source = target + distance // 4
+    with k.when(k.test(distance, "!=", 0)):
+        for position in k.loop(0, size // 4, k.lanes):
+            (target + position).store((source + position).load())
+
+
+def _word(k: Builder, address: Index, word: Int) -> Index:
+    return Index(k, k.emit(f"load i64, {k.word_at(address, word)}"))
+
+
+def _set_word(k: Builder, address: Index, word: Int, value: Int) -> None:
+    k.statement(f"store i64 {value}, {k.word_at(address, word)}")
