@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TFJS := tests/tfjs
+WASM := benchmarks/wasm
 
 .PHONY: demo test lint bench
 
@@ -17,8 +18,8 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The peers are large, so they get an environment of their own.
-bench: .venv-bench/installed
+# The peers are large, so they get an environment of their own. Without npm, the zoo is skipped.
+bench: .venv-bench/installed $(if $(shell command -v npm),$(WASM)/node_modules/installed)
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 .venv/installed: pyproject.toml
@@ -36,6 +37,6 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python -m pip install --quiet --editable . -r benchmarks/requirements.txt
 	touch $@
 
-$(TFJS)/node_modules/installed: $(TFJS)/package.json $(TFJS)/package-lock.json
-	cd $(TFJS) && npm ci --ignore-scripts --no-audit --no-fund
+%/node_modules/installed: %/package.json %/package-lock.json
+	cd $* && npm ci --ignore-scripts --no-audit --no-fund
 	touch $@

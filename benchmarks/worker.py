@@ -1,33 +1,39 @@
-"""Runs one workload in one library. It reports its first results, then times a round on request."""
+"""Runs one workload in one library. It reports its first results, then times a round on request.
 
+A request is a line with the round's length in seconds, and the answer a line with each call's.
+"""
+
+import base64
 import importlib
 import json
-import os
-import statistics
 import sys
 import time
+from collections.abc import Callable
 
-CHECKED_CALLS = 10
-_WARM_UP_SECONDS = 0.1
-_ROUND_SECONDS = 0.5
+import numpy as np
 
 
-def main(library: str, workload: str, threads: int) -> None:
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+def time_calls(run: Callable[[], object], seconds: float) -> list[float]:
+    times, end = [], time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or not times:
+        run()
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def _encoded(result: object) -> list[str]:
+    outputs = result if isinstance(result, list) else [result]
+    return [base64.b64encode(np.asarray(x).astype(np.float32).tobytes()).decode() for x in outputs]
+
+
+def main(library: str, workload: str, arguments: list, checked_calls: int) -> None:
     peer = importlib.import_module(f"benchmarks.peers.with_{library}")
-    run = getattr(peer, workload)(threads)
-    results = [run() for _ in range(CHECKED_CALLS)]
-    plain = [result.tolist() if hasattr(result, "tolist") else result for result in results]
-    print(json.dumps({"version": peer.VERSION, "results": plain}), flush=True)
-    for _ in sys.stdin:
-        for seconds in (_WARM_UP_SECONDS, _ROUND_SECONDS):
-            times, end = [], time.perf_counter() + seconds
-            while (start := time.perf_counter()) < end:
-                run()
-                times.append(time.perf_counter() - start)
-        print(statistics.median(times), flush=True)
+    run = getattr(peer, workload)(*arguments)
+    results = [_encoded(run()) for _ in range(checked_calls)]
+    print(json.dumps({"name": peer.NAME, "results": results}), flush=True)
+    for line in sys.stdin:
+        print(json.dumps(time_calls(run, float(line))), flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]))
+    main(*json.loads(sys.argv[1]))

@@ -15,6 +15,7 @@ NORM_EPSILON = 1e-3
 LEARNING_RATE = 1e-3
 ADAM_EPSILON = 1e-7
 HEADS = 4
+MOBILENET_BATCH = 16
 TILE_REPS = (4, 2)
 CHAIN_LINKS = 10
 
@@ -129,12 +130,12 @@ def adam_step() -> Training:
     return _training(rng, weights, 64, 784)
 
 
-def cnn_step() -> Training:
+def cnn_step(batch: int = 64) -> Training:
     """The net of examples/fashion_mnist.py: two convolutions with pools, and two dense layers."""
     rng = np.random.default_rng(0)
     shapes = [(3, 3, 1, 32), (3, 3, 32, 64), (7 * 7 * 64, 128), (128, CLASSES)]
     weights = [weight for shape in shapes for weight in _kernel_and_bias(rng, *shape)]
-    return _training(rng, weights, 64, 28, 28, 1)
+    return _training(rng, weights, batch, 28, 28, 1)
 
 
 def lstm_step() -> Training:
@@ -157,6 +158,11 @@ def transformer_step() -> Training:
         weights += [1 + _normal(rng, 0.1, width), _normal(rng, 0.1, width)]
         weights += [weight for shape in shapes for weight in _kernel_and_bias(rng, *shape)]
     return _training(rng, weights, 8, 128, width)
+
+
+def mobilenet_step() -> Training:
+    """Batches for the net of `mobilenet`, which has the weights."""
+    return _training(np.random.default_rng(0), [], MOBILENET_BATCH, IMAGE_SIZE, IMAGE_SIZE, 3)
 
 
 def tile_gradient() -> tuple[Array, Array]:

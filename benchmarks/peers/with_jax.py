@@ -11,7 +11,7 @@ from jax import numpy as jnp
 from benchmarks import workloads
 from benchmarks.workloads import Array
 
-VERSION = jax.__version__
+NAME = f"JAX {jax.__version__}"
 
 _convolve = partial(lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
 

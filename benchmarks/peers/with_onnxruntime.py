@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from benchmarks import workloads
 from benchmarks.workloads import Array
 
-VERSION = onnxruntime.__version__
+NAME = f"ONNX Runtime {onnxruntime.__version__}"
 
 
 def mobilenet(threads: int) -> Callable[[], Array]:

@@ -1,13 +1,17 @@
 """The workloads in tapeflow, through its public functions."""
 
+import json
 from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
 
 import tapeflow as tf
 from benchmarks import workloads
 from benchmarks.workloads import CLASSES, NORM_EPSILON, Array
 from examples import fashion_mnist
 
-VERSION = tf.__version__
+NAME = "tapeflow"
 
 
 def image_model(net: workloads.ImageNet) -> tf.Model:
@@ -40,8 +44,9 @@ def image_model(net: workloads.ImageNet) -> tf.Model:
     return tf.Model(image, apply(tf.layers.Dense(len(net.bias)), x, net.kernel, net.bias))
 
 
-def mobilenet(threads: int) -> Callable[[], Array]:
-    return _inference(threads, workloads.mobilenet())
+def mobilenet(threads: int, batch: int = 1) -> Callable[[], Array]:
+    net = workloads.mobilenet()
+    return _inference(threads, net._replace(image=net.image.repeat(batch, 0)))
 
 
 def resnet18(threads: int) -> Callable[[], Array]:
@@ -54,8 +59,8 @@ def adam_step(threads: int) -> Callable[[], float]:
     return _training(threads, net, lambda x: tf.relu(x @ w1 + b1) @ w2 + b2)
 
 
-def cnn_step(threads: int) -> Callable[[], float]:
-    net = workloads.cnn_step()
+def cnn_step(threads: int, batch: int = 64) -> Callable[[], float]:
+    net = workloads.cnn_step(batch)
     hidden = fashion_mnist.small_convnet().layers[:-1]
     model = tf.Sequential([tf.Input(net.inputs.shape[2:]), *hidden, tf.layers.Dense(CLASSES)])
     return _model_training(threads, net, model)
@@ -79,6 +84,11 @@ def transformer_step(threads: int) -> Callable[[], float]:
     y = tf.layers.Dense(width)(tf.layers.Dense(wide, activation="gelu")(y))
     x = tf.layers.GlobalAveragePooling1D()(tf.layers.Add()([x, y]))
     return _model_training(threads, net, tf.Model(tokens, tf.layers.Dense(CLASSES)(x)))
+
+
+def mobilenet_step(threads: int) -> Callable[[], float]:
+    model = image_model(workloads.mobilenet())
+    return _training(threads, workloads.mobilenet_step(), lambda x: model(x, training=True))
 
 
 def tile_gradient(threads: int) -> Callable[[], tf.Tensor]:
@@ -105,6 +115,20 @@ def eager_chain(threads: int) -> Callable[[], tf.Tensor]:
     return lambda: gradient(x)
 
 
+def published(threads: int, request_path: str) -> Callable[[], list[Array]]:
+    """Run the saved model and the inputs that a request from zoo.py names."""
+    tf.set_num_threads(threads)
+    request = json.loads(Path(request_path).read_text())
+    model = tf.load_model(request["model"])
+    inputs = [np.fromfile(x["file"], x["dtype"]).reshape(x["shape"]) for x in request["inputs"]]
+
+    def run() -> list[Array]:
+        outputs = model.predict(inputs if len(inputs) > 1 else inputs[0])
+        return [y.numpy() for y in (outputs if isinstance(outputs, list) else [outputs])]
+
+    return run
+
+
 def _inference(threads: int, net: workloads.ImageNet) -> Callable[[], Array]:
     tf.set_num_threads(threads)
     model, image = image_model(net), net.image
@@ -127,7 +151,8 @@ def _training(
     @tf.jit(strict=True)
     def step(x: tf.Tensor, labels: tf.Tensor) -> tf.Tensor | None:
         def loss() -> tf.Tensor:
-            return -tf.mean(tf.sum(tf.one_hot(labels, CLASSES) * tf.log_softmax(logits(x)), -1))
+            scores = tf.log_softmax(logits(x))
+            return -tf.mean(tf.sum(tf.one_hot(labels, scores.shape[-1]) * scores, -1))
 
         return optimizer.minimize(loss, return_cost=True)
 

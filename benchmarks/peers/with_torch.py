@@ -9,7 +9,7 @@ from torch.nn import functional
 from benchmarks import workloads
 from benchmarks.workloads import Array
 
-VERSION = torch.__version__
+NAME = f"PyTorch {torch.__version__.partition('+')[0]}"
 
 
 def mobilenet(threads: int) -> Callable[[], Array]:
@@ -74,6 +74,30 @@ def transformer_step(threads: int) -> Callable[[], float]:
         return functional.linear(x.mean(1), *last)
 
     return _training(threads, net, weights, logits)
+
+
+def mobilenet_step(threads: int) -> Callable[[], float]:
+    net, layers = workloads.mobilenet(), {}
+    for step in (step for block in net.blocks for step in block.convolutions):
+        kernel = step.kernel.swapaxes(2, 3) if step.is_depthwise else step.kernel
+        layers[id(step)] = list(map(_parameter, (kernel, step.gamma, step.beta)))
+    last = [_parameter(net.kernel), _parameter(net.bias)]
+
+    def logits(x: Tensor) -> Tensor:
+        x = x.permute(0, 3, 1, 2)
+        for block in net.blocks:
+            y = x
+            for step in block.convolutions:
+                kernel, gamma, beta = layers[id(step)]
+                y = functional.conv2d(y, kernel, None, step.stride, step.padding, 1, step.groups)
+                moving = map(torch.from_numpy, (step.mean, step.variance))
+                y = functional.batch_norm(y, *moving, gamma, beta, True, eps=workloads.NORM_EPSILON)
+                y = functional.relu6(y, inplace=True) if step.has_relu else y
+            x = y if block.shortcut is None else x + y
+        return functional.linear(x.mean((2, 3)), *last)
+
+    weights = [weight for layer in (*layers.values(), last) for weight in layer]
+    return _training(threads, workloads.mobilenet_step(), weights, logits)
 
 
 def tile_gradient(threads: int) -> Callable[[], Tensor]:

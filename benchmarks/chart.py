@@ -1,0 +1,70 @@
+"""Draws each row's speed against its goal, in colours that suit a light page and a dark one."""
+
+from pathlib import Path
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from benchmarks.report import Bar
+
+_GREY, _BLUE, _AMBER, _RED = "#7a7f87", "#3b8ed0", "#d9a036", "#d9534f"
+_TICKS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100]
+_ROW_INCHES = 0.24
+_STYLE = {
+    # Text stays text, which keeps the file small; the salt keeps its ids the same.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "tapeflow",
+    "font.size": 9,
+    "font.sans-serif": ["Helvetica", "Arial", "DejaVu Sans"],
+    **dict.fromkeys(["text.color", "xtick.color", "ytick.color", "axes.labelcolor"], _GREY),
+    **{f"axes.spines.{side}": False for side in ("left", "right", "top", "bottom")},
+}
+
+
+def draw(panels: dict[str, list[Bar]], path: Path) -> None:
+    """Write a panel of bars for each title, in the format that the path's suffix names."""
+    values = [value for bars in panels.values() for bar in bars for value in (bar.ratio, bar.goal)]
+    heights = [len(bars) for bars in panels.values()]
+    with matplotlib.rc_context(_STYLE):
+        inches = _ROW_INCHES * sum(heights) + 0.55 * len(panels) + 0.5
+        figure = Figure((8, inches), layout="constrained")
+        grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
+        legend = {}
+        for axes, (title, bars) in zip(grid, panels.items(), strict=True):
+            _draw_panel(axes, title, bars)
+            axes.set_xlim(min(*values, 1) / 1.15, max(*values, 1) * 1.5)
+            handles, labels = axes.get_legend_handles_labels()
+            legend.update(zip(labels, handles, strict=True))
+        grid[-1].set_xlabel("The peer's time over tapeflow's")
+        figure.legend(legend.values(), legend, loc="outside lower right", ncols=5, frameon=False)
+        figure.savefig(path, transparent=True, metadata={"Date": None, "Creator": None})
+
+
+def _draw_panel(axes: Axes, title: str, bars: list[Bar]) -> None:
+    axes.set_xscale("log")
+    for row, bar in enumerate(bars):
+        colour, outcome = _outcome(bar)
+        axes.barh(row, bar.ratio - 1, 0.6, left=1, color=colour, label=outcome)
+        text = f"{bar.ratio:.2f}×" if bar.ratio < 3 else f"{bar.ratio:.1f}×"
+        axes.text(max(bar.ratio, bar.goal, 1) * 1.06, row, text, va="center")
+    goals = [bar.goal for bar in bars]
+    marks = {"marker": "D", "markersize": 5, "color": "#333333", "markeredgecolor": "#ffffff"}
+    axes.plot(goals, range(len(bars)), linestyle="", label="goal", **marks)
+    axes.axvline(1, color=_GREY, linewidth=1)
+    axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
+    axes.set_yticks(range(len(bars)), [bar.label for bar in bars])
+    axes.set_ylim(len(bars) - 0.5, -0.5)
+    axes.set_xticks(_TICKS, [f"{tick:g}×" for tick in _TICKS])
+    axes.minorticks_off()
+    axes.tick_params(length=0)
+    axes.grid(axis="x", color=_GREY, alpha=0.25)
+    axes.set_axisbelow(True)
+
+
+def _outcome(bar: Bar) -> tuple[str, str]:
+    if not bar.agrees:
+        return _GREY, "outputs disagree"
+    if bar.ratio < 1:
+        return _RED, "peer is faster"
+    return (_BLUE, "goal met") if bar.ratio >= bar.goal else (_AMBER, "short of goal")
