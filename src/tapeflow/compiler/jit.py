@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
 from tapeflow.compiler.mode import get_jit_mode
 from tapeflow.compiler.plan import Plan
-from tapeflow.compiler.signature import Template, signature, take_tensors
+from tapeflow.compiler.signature import Template, signature, take_tensors, template_of
 from tapeflow.core.backend import backends
 from tapeflow.core.context import listeners, listening
 from tapeflow.core.errors import JitError, JitFallbackWarning
@@ -90,17 +90,19 @@ class Jitted:
         self.forget()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        template, tensors = take_tensors((args, kwargs), convert_arrays=True)
         mode = "never" if debugging.is_on else get_jit_mode()
         if listeners.tapes or listeners.trace is not None or mode == "never":
-            return self._call(template, tensors)
-        call = signature(template, tensors)
+            template, given = take_tensors((args, kwargs), convert_arrays=True)
+            args, kwargs = template.filled(given)
+            return self._function(*args, **kwargs)
+        tensors: list[Tensor] = []
+        call = signature(args, tensors), signature((kwargs,), tensors) if kwargs else None
         history = self._history(call, backends.active, kernels.version, rules.version)
         history.calls += 1
         if self.warm_up is not None and history.calls <= _EAGER_CALLS:
             self.warm_up.count(history, tensors)
         if history.is_eager or (self._is_patient and history.calls == 1 and mode == "auto"):
-            return self._call(template, tensors)
+            return self._call((args, kwargs), tensors)
         for plan, results in history.plans:
             if plan.is_current():
                 try:
@@ -108,17 +110,17 @@ class Jitted:
                 except ShapeChangedError as error:
                     reason = f"the shape that {error} returns depends on data"
                     self._fall_back(history, Obstacle.here(reason))
-                    return self._call(template, tensors)
-        return self._trace(history, template, tensors)
+                    return self._call((args, kwargs), tensors)
+        return self._trace(history, (args, kwargs), tensors)
 
-    def _call(self, template: Template, tensors: list[Tensor]) -> Any:
-        args, kwargs = template.filled(tensors)
+    def _call(self, arguments: Any, tensors: list[Tensor]) -> Any:
+        args, kwargs = template_of(arguments).filled(tensors)
         return self._function(*args, **kwargs)
 
-    def _trace(self, history: _History, template: Template, tensors: list[Tensor]) -> Any:
+    def _trace(self, history: _History, arguments: Any, tensors: list[Tensor]) -> Any:
         trace = Trace(strict=self._strict)
         with listening((), trace):
-            returned = self._call(template, [trace.add_argument(x) for x in tensors])
+            returned = self._call(arguments, [trace.add_argument(x) for x in tensors])
         results, outputs = take_tensors(returned, convert_arrays=False)
         obstacle = trace.obstacle or (trace.new_variable if history.made_variables else None)
         if obstacle is None and (leaf := results.opaque_leaf()) is not None:
@@ -176,7 +178,7 @@ def jit(f: Callable[..., Any] | None = None, *, strict: bool = False) -> Callabl
         return functools.partial(jit, strict=strict)
     if not callable(f):
         raise TypeError(f"jit: expected a function, got a {type(f).__name__}")
-    jitted = Jitted(f, strict=strict)
+    jitted = Jitted(f, strict=strict).__call__
 
     # A plain function, so that it also works as a method.
     @functools.wraps(f, updated=())

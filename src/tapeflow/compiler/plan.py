@@ -76,12 +76,13 @@ class Plan:
 
     def run(self, arguments: Sequence[Tensor], fed: Sequence[Tensor] | None = None) -> list[Tensor]:
         (moment, changing), bound = load_values(self._changing), self._bound
-        if bound is None or bound.moment is not moment:
+        if bound is None or (bound.moment is not moment and bound.versions):
             bound, changing = self._bind()
-        fed = [draw() for draw in self._draws] if fed is None else fed
+        if fed is None:
+            fed = [draw() for draw in self._draws] if self._draws else ()
         outputs = bound.runner([*arguments, *fed, *changing])
-        # An output may be an input passed through, but must not share its identity on a tape.
-        outputs = [Tensor(y._data, y._dtype) for y in outputs]
+        if not self._written:
+            return outputs
         store_values(self._written, outputs[self._results :])
         return outputs[: self._results]
 

@@ -16,6 +16,8 @@ _TENSOR = object()
 # Likewise for one that a layer gave a mask, which travels as the next tensor.
 _MASKED = object()
 _PLAIN = (int, float, complex, str, bytes, type(None), np.generic, enum.Enum, range, Variable)
+# Equal values of one of these types mean the same.
+_EXACT = frozenset((bool, int, str, bytes, type(None)))
 
 
 class Template(NamedTuple):
@@ -23,9 +25,13 @@ class Template(NamedTuple):
 
     structure: tree.Structure
     leaves: list[Any]
+    # Whether every leaf is a tensor without a mask.
+    is_all_tensors: bool
 
     def filled(self, tensors: Iterable[Tensor]) -> Any:
         remaining = iter(tensors)
+        if self.is_all_tensors:
+            return tree.unflatten(self.structure, remaining)
 
         def restored(leaf: Any) -> Any:
             if leaf is not _MASKED:
@@ -43,21 +49,52 @@ class Template(NamedTuple):
 
 def take_tensors(nested: Any, *, convert_arrays: bool) -> tuple[Template, list[Tensor]]:
     leaves: list[Any] = []
-    structure, tensors = tree.flatten(nested, leaves), []
+    tensors: list[Tensor] = []
+    structure, arrays = tree.flatten(nested, leaves), (np.ndarray,) if convert_arrays else ()
+    signature([x for x in leaves if type(x) is Tensor or isinstance(x, arrays)], tensors)
+    return _template(structure, leaves, arrays), tensors
+
+
+def template_of(arguments: Any) -> Template:
+    """Return the template into which the tensors that `signature` collects fit."""
+    leaves: list[Any] = []
+    return _template(tree.flatten(arguments, leaves), leaves, (np.ndarray,))
+
+
+def _template(structure: tree.Structure, leaves: list[Any], also: tuple[type, ...]) -> Template:
     for index, leaf in enumerate(leaves):
-        if type(leaf) is Tensor or (convert_arrays and isinstance(leaf, np.ndarray)):
-            tensors.append(as_tensor("jit", leaf))
-            leaves[index] = _TENSOR
-            if (mask := mask_of(leaf)) is not None:
-                tensors.append(mask)
-                leaves[index] = _MASKED
-    return Template(structure, leaves), tensors
+        if type(leaf) is Tensor or isinstance(leaf, also):
+            leaves[index] = _TENSOR if mask_of(leaf) is None else _MASKED
+    return Template(structure, leaves, all(leaf is _TENSOR for leaf in leaves))
 
 
-def signature(template: Template, tensors: list[Tensor]) -> Hashable:
-    """Return what two calls must have in common to share a plan."""
-    others = tuple([None if leaf is _TENSOR else _leaf_key(leaf) for leaf in template.leaves])
-    return template.structure, others, tuple([(x.shape, x._dtype) for x in tensors])
+def signature(items: Iterable[Any], tensors: list[Tensor]) -> tuple[Hashable, ...]:
+    """Return what two calls must have in common to share a plan, and collect their tensors."""
+    keys: list[Any] = []
+    for item in items:
+        kind = type(item)
+        if kind is Tensor:
+            tensors.append(item)
+            mask = mask_of(item)
+            keys.append((item._shape, item._dtype, mask is not None and _mask_key(mask, tensors)))
+        elif kind in _EXACT:
+            keys.append((kind, item))
+        elif (
+            kind is list or kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
+        ):
+            keys.append((kind, signature(item, tensors)))
+        elif isinstance(item, np.ndarray):
+            keys += signature([as_tensor("jit", item)], tensors)
+        else:
+            leaves: list[Any] = []
+            structure = tree.flatten(item, leaves)
+            keys.append((structure, signature(leaves, tensors)) if structure else _leaf_key(item))
+    return tuple(keys)
+
+
+def _mask_key(mask: Tensor, tensors: list[Tensor]) -> Hashable:
+    tensors.append(mask)
+    return mask._shape, mask._dtype
 
 
 class _Identity:

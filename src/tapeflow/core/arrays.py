@@ -16,10 +16,15 @@ def is_modest_number(value: Any) -> bool:
     return type(value) in (float, int) and INT32_MIN <= value <= INT32_MAX
 
 
+def needs_no_conversion(values: Any) -> bool:
+    """Whether this is a plain array that already has the dtype its tensor would have."""
+    return type(values) is np.ndarray and values.dtype in _KEPT
+
+
 def to_array(op: str, values: Any, dtype: str | None = None) -> Array:
     """Copy `values` into a new array of `dtype`, or of the dtype that such values default to."""
-    if type(values) is np.ndarray and dtype is None and values.dtype in _KEPT:
-        return values.copy()
+    if dtype is None and needs_no_conversion(values):
+        return np.array(values, order="C")
     if is_modest_number(values) and dtype in (None, "float32", "float64", "int32"):
         return np.array(values, NUMPY_DTYPES[dtype or "float32"])
     try:
@@ -76,5 +81,7 @@ def _convert(op: str, array: Array, dtype: str) -> Array:
                     raise ValueError(f"{op}: {extreme} does not fit in int32")
     elif array.dtype.kind == "c":
         array = array.real
+    if array.dtype.kind in "biu":
+        return array.astype(NUMPY_DTYPES[dtype], order="C")
     with np.errstate(over="ignore"):
         return array.astype(NUMPY_DTYPES[dtype], order="C")

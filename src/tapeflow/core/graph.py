@@ -55,7 +55,7 @@ class Graph:
         return counts
 
 
-# From a graph's inputs to its outputs.
+# From a graph's inputs to its outputs, each of which is a new tensor.
 Runner: TypeAlias = Callable[[Sequence[Tensor]], list[Tensor]]
 # From a graph's weights to a runner that uses them.
 Executable: TypeAlias = Callable[[Sequence[Tensor]], Runner]

@@ -44,4 +44,6 @@ class Replay:
             tensors.update(zip(node.outputs, outputs, strict=True))
             for value in self._expiring[node]:
                 del tensors[value]
-        return [tensors[value] for value in self._graph.outputs]
+        # An output may be an input passed through, but must not share its identity on a tape.
+        outputs = [tensors[value] for value in self._graph.outputs]
+        return [Tensor(y._data, y._dtype) for y in outputs]

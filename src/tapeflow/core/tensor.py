@@ -32,7 +32,7 @@ class TensorSpec(NamedTuple):
 class Tensor(TensorMethods):
     """An immutable array. Make one with `tf.tensor`, and read it with `numpy`."""
 
-    __slots__ = ("__weakref__", "_data", "_dtype", "_serial", "_shape")
+    __slots__ = ("__weakref__", "_data", "_dtype", "_located", "_serial", "_shape")
     # Makes `array + tensor` call `Tensor.__radd__`, which keeps the result on the tape.
     __array_priority__ = 100
 
@@ -41,6 +41,8 @@ class Tensor(TensorMethods):
         self._dtype = _dtype
         self._shape: Shape = _data.shape
         self._serial = next_serial()
+        # The values as machine code reads them, with their address, once a plan has needed that.
+        self._located: tuple[Array, int] | None = None
 
     @property
     def shape(self) -> Shape:
@@ -66,7 +68,8 @@ class Tensor(TensorMethods):
     def dispose(self) -> None:
         """Free the values now. It does nothing under `grad` or `jit`, which may need them."""
         if not listeners.tapes and listeners.trace is None:
-            self._current()._data = DeviceBuffer(NOWHERE, None, self.shape)
+            current = self._current()
+            current._data, current._located = DeviceBuffer(NOWHERE, None, self.shape), None
 
     def numpy(self) -> Array:
         """Return a copy of the values. Strings come as `bytes` in an object array."""

@@ -46,7 +46,7 @@ class Variable(Tensor):
         if dtype not in (None, value.dtype):
             value = run_kernel("Cast", {"x": value}, {"dtype": dtype})
         self._value = Tensor(value._data, value.dtype)
-        self._dtype, self._shape = value.dtype, value.shape
+        self._dtype, self._shape, self._located = value.dtype, value.shape, None
         self._trainable = trainable is None or bool(trainable)
         self.name = f"variable_{next(_unnamed)}" if name is None else name
         if listeners.trace is not None:

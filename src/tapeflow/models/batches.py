@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from tapeflow.core.arrays import needs_no_conversion
 from tapeflow.core.dtypes import Array
 from tapeflow.core.errors import ShapeError
-from tapeflow.core.tensor import Tensor, as_tensor
+from tapeflow.core.tensor import Tensor, as_tensor, wrap
 from tapeflow.ops.checks import integer
 
 # One input's or target's samples. Arrays are converted a batch at a time, and never copied whole.
@@ -18,6 +19,8 @@ def columns(
     op: str, what: str, given: Any, names: Sequence[str], ranks: Sequence[int]
 ) -> list[Column]:
     """Return one column for each of `names`, from an array, a list of them or a dict by name."""
+    if len(names) == 1 and isinstance(given, (np.ndarray, Tensor)):
+        return [given]
     if isinstance(given, Mapping):
         if set(given) != set(names):
             raise ValueError(f"{op}: {what} must have the keys {list(names)}, got {list(given)}")
@@ -30,7 +33,7 @@ def columns(
         is_list_of_one = isinstance(given, list | tuple) and len(given) == 1
         is_wrapped = is_list_of_one and getattr(given[0], "ndim", None) == ranks[0]
         items = [given[0] if is_wrapped else given]
-    return [x if isinstance(x, np.ndarray | Tensor) else as_tensor(op, x) for x in items]
+    return [x if isinstance(x, (np.ndarray, Tensor)) else as_tensor(op, x) for x in items]
 
 
 def without_targets(element: Any, ranks: Mapping[str, int]) -> Any:
@@ -71,13 +74,23 @@ def batches(
 ) -> Iterator[list[Tensor]]:
     """Yield the samples in batches; the last may be smaller. No samples give one empty batch."""
     count, size = sample_count(op, data), integer(op, "batch_size", batch_size, minimum=1)
+    if count <= size and order is None:
+        yield [as_tensor(op, x) for x in data]
+        return
+    if order is not None:
+        # One number for each sample, such as its label, is converted once and for all.
+        data = [
+            as_tensor(op, x) if x.size == count and str(x.dtype) == "int64" else x for x in data
+        ]
     for start in range(0, max(count, 1), size):
         stop = min(start + size, count)
-        batch: Sequence[Column]
-        if order is not None:
-            batch = [
-                (x._observe() if isinstance(x, Tensor) else x)[order[start:stop]] for x in data
-            ]
+        if order is None:
+            yield [as_tensor(op, x) for x in take_rows(data, start, stop)]
         else:
-            batch = data if count <= size else take_rows(data, start, stop)
-        yield [as_tensor(op, x) for x in batch]
+            yield [_chosen_rows(op, x, order[start:stop]) for x in data]
+
+
+def _chosen_rows(op: str, column: Column, rows: Array) -> Tensor:
+    chosen = (column._observe() if isinstance(column, Tensor) else column)[rows]
+    # Indexing has made a copy already.
+    return wrap(chosen) if needs_no_conversion(chosen) else as_tensor(op, chosen)

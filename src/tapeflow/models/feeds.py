@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 def is_dataset(x: Any) -> bool:
     """Whether `x` yields batches, rather than being the samples themselves."""
-    holds_samples = isinstance(x, np.ndarray | Tensor | list | tuple | Mapping | str | bytes)
-    return isinstance(x, Iterable) and not holds_samples and not hasattr(x, "__array__")
+    holds_samples = isinstance(x, (np.ndarray, Tensor, list, tuple, str, bytes, Mapping))
+    return not holds_samples and isinstance(x, Iterable) and not hasattr(x, "__array__")
 
 
 def split_element(op: str, element: Any) -> tuple[Any, Any, Any]:

@@ -5,13 +5,11 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tapeflow.core.dtypes import Array
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.variable import Variable, load_values, store_values
 from tapeflow.models.callbacks import Callback
@@ -29,20 +27,21 @@ class _Averages:
 
     def __init__(self, objective: Objective) -> None:
         self._objective, self.samples = objective, 0
-        self._totals: Any = 0.0
+        self._totals: list[float] = []
 
-    def add(self, averages: Array, batch: Batch) -> None:
-        self._totals += averages.astype(float) * len(batch.inputs[0])
-        self.samples += len(batch.inputs[0])
+    def add(self, averages: list[float], batch: Batch) -> None:
+        count, totals = len(batch.inputs[0]), self._totals or [0.0] * len(averages)
+        self._totals = [total + x * count for total, x in zip(totals, averages, strict=True)]
+        self.samples += count
 
     def scores(self) -> dict[str, float]:
-        return self._objective.scores((self._totals / self.samples).tolist())
+        return self._objective.scores([total / self.samples for total in self._totals])
 
 
 def evaluate(objective: Objective, feed: Arrays | Stream, steps: int | None) -> dict[str, float]:
     averages = _Averages(objective)
     for batch in islice(feed, steps):
-        averages.add(objective.test_step(batch).numpy(), batch)
+        averages.add(objective.test_step(batch).tolist(), batch)
     if not averages.samples:
         raise _nothing_in(feed)
     return averages.scores()
@@ -55,16 +54,14 @@ class _Undo:
         self._state, self._trained = state, trained
         self._snapshots: deque[list[Tensor]] = deque(maxlen=2)
 
-    @contextmanager
-    def on_failure(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         self._snapshots.append(load_values(self._state)[1])
-        try:
-            yield
-        except BaseException:
-            # Also on Ctrl-C, which may land between two writes of an eager step.
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        # Also on Ctrl-C, which may land between two writes of an eager step.
+        if failure is not None:
             store_values(self._state, self._snapshots.pop())
             self.repair_weights()
-            raise
 
     def repair_weights(self) -> bool:
         """Undo a step whose gradient, though not its loss, was NaN, and say if there was one."""
@@ -129,8 +126,8 @@ class Training:
                 undo = _Undo(objective.state(), self._model.trainable_weights)
                 frozen = self._model._frozen_layers()
             self._tell("on_batch_begin", step, {})
-            with undo.on_failure():
-                values = objective.train_step(batch, frozen).numpy()
+            with undo:
+                values = objective.train_step(batch, frozen).tolist()
                 if not math.isfinite(values[0]):
                     raise _diverged(
                         f"the loss is {values[0]} in epoch {epoch + 1}, batch {step + 1}"

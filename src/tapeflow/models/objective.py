@@ -91,9 +91,9 @@ class Objective:
 
     def state(self) -> list[Variable]:
         """Return the variables that `train_step` may write."""
-        if not self._model.trainable_weights:
+        if not (trained := self._model.trainable_weights):
             raise ValueError(f"fit: {self._model.name} has no trainable weights")
-        return [*self._model.weights, *self.optimizer._state(self._model.trainable_weights)]
+        return [*self._model.weights, *self.optimizer._state(trained)]
 
     def scores(self, averages: Sequence[float]) -> dict[str, float]:
         """Return the loss; with several outputs, each one's own; and then each one's metrics."""

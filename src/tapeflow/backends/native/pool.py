@@ -57,7 +57,7 @@ _in_use = threading.Lock()
 def run_steps(steps: int, bases: object, *, is_parallel: bool) -> None:
     """Run the steps at an address. If another call has the workers, this one works alone."""
     global _pool
-    run = _function(RunSteps())
+    run = _steps_runner()
     if not is_parallel or _in_use.locked():
         run(steps, bases, 0, 0)
         return
@@ -69,6 +69,11 @@ def run_steps(steps: int, bases: object, *, is_parallel: bool) -> None:
             _pool = _Pool(threads)
         _pool.wake()
         run(steps, bases, _pool.address if threads > 1 else 0, 0)
+
+
+@cache
+def _steps_runner() -> Callable[..., None]:
+    return _function(RunSteps())
 
 
 @cache

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -17,11 +18,12 @@ from tapeflow.backends.native.codegen.cache import Generator, current_target, lo
 from tapeflow.backends.native.codegen.machine import LoadedCode
 from tapeflow.backends.native.codegen.operands import POSITION
 from tapeflow.backends.native.codegen.runtime import StepWord
+from tapeflow.backends.native.recycling import Located, Supply
 from tapeflow.backends.native.stages import HostStage
 from tapeflow.backends.native.steps import describe_steps
 from tapeflow.backends.native.views import Buffer, View
 from tapeflow.core.context import listeners
-from tapeflow.core.dtypes import NUMPY_DTYPES, Array
+from tapeflow.core.dtypes import NUMPY_DTYPES, Array, Shape
 from tapeflow.core.graph import Graph, Runner
 from tapeflow.core.monitoring import KernelProfile, Recorder
 from tapeflow.core.replay import run_node
@@ -31,6 +33,9 @@ from tapeflow.core.tensor import Tensor
 _CHUNK_COST = 4000
 _MOST_CHUNKS = 128
 _ARENA_SLOT = 0
+# A buffer's slot, shape and dtype.
+_Place = tuple[int, Shape, str]
+_VACANT: Located = (np.empty(0), 0)
 
 
 class _NativeCall(NamedTuple):
@@ -44,11 +49,11 @@ class _NativeCall(NamedTuple):
 
 
 class _Segment(NamedTuple):
-    """A call, the arrays to allocate before it, and those to let go of after it."""
+    """A call, the slots to fill with new arrays before it, and those to let go of after it."""
 
     call: _NativeCall | HostStage
-    new: list[Buffer]
-    expired: list[Buffer]
+    new: list[tuple[int, Callable[[], Located]]]
+    expired: list[int]
 
 
 class Program:
@@ -69,47 +74,52 @@ class Program:
         self._arenas = memory.arenas_for(self._arena_bytes)
         outside = [b for b in (*self._inputs, *lifetimes, *self._outputs) if b not in in_arena]
         self._slots = {buffer: slot for slot, buffer in enumerate(dict.fromkeys(outside), 1)}
-        self._segments = list(self._cut_into_segments(steps, lifetimes))
+        self._input_places, self._output_places = map(self._places, (self._inputs, self._outputs))
+        # Eager calls keep hundreds of plans, which must not hold on to memory.
+        self._segments = list(self._cut_into_segments(steps, lifetimes, not is_generic))
 
     def __call__(self, weights: Sequence[Tensor]) -> Runner:
         arrays = [weight._array() for weight in weights]
-        table_type = ctypes.c_void_p * (len(self._slots) + 1)
-        table, fixed = table_type(), {}
+        count = len(self._slots) + 1
+        table, fixed = (ctypes.c_void_p * count)(), [_VACANT] * count
         for buffer, slot in self._slots.items():
             if buffer.contents is not None:
-                fixed[buffer], table[slot] = memory.aligned_copy(buffer.contents(arrays))
+                fixed[slot] = memory.aligned_copy(buffer.contents(arrays))
             elif 0 in buffer.shape:
-                fixed[buffer] = np.empty(buffer.shape, NUMPY_DTYPES[buffer.dtype])
-        return lambda inputs: self._run(inputs, fixed.copy(), table_type.from_buffer_copy(table))
+                fixed[slot] = np.empty(buffer.shape, NUMPY_DTYPES[buffer.dtype]), 0
+            table[slot] = fixed[slot][1]
+        return partial(self._run, fixed, table)
 
     def _run(
         self,
+        fixed: list[Located],
+        fixed_table: ctypes.Array[ctypes.c_void_p],
         inputs: Sequence[Tensor],
-        arrays: dict[Buffer, Array],
-        table: ctypes.Array[ctypes.c_void_p],
     ) -> list[Tensor]:
-        slots = self._slots
-        for buffer, tensor in zip(self._inputs, inputs, strict=True):
-            arrays[buffer], table[slots[buffer]] = _checked_array(tensor, buffer)
+        # By slot. An array must be held for as long as its address is in use.
+        held, table = fixed.copy(), type(fixed_table).from_buffer_copy(fixed_table)
+        _place(inputs, self._input_places, held, table)
         arena = self._arenas.lease()
         table[_ARENA_SLOT] = arena[1]
         for call, new, expired in self._segments:
             if isinstance(call, HostStage):
-                results = run_node(call.node, [Tensor(arrays[b], b.dtype) for b in call.inputs])
-                for buffer, tensor in zip(call.outputs, results, strict=True):
-                    arrays[buffer], table[slots[buffer]] = _checked_array(tensor, buffer)
+                given = [_tensor(held[self._slots[b]], b.dtype) for b in call.inputs]
+                _place(run_node(call.node, given), self._places(call.outputs), held, table)
             else:
-                for buffer in new:
-                    dtype = NUMPY_DTYPES[buffer.dtype]
-                    arrays[buffer], table[slots[buffer]] = memory.allocate(buffer.shape, dtype)
+                for slot, take in new:
+                    held[slot] = located = take()
+                    table[slot] = located[1]
                 if listeners.recorder is None:
                     pool.run_steps(call.address, table, is_parallel=call.is_parallel)
                 else:
                     self._run_step_by_step(call, table, listeners.recorder)
-            for buffer in expired:
-                del arrays[buffer]
+            for slot in expired:
+                held[slot] = _VACANT
         self._arenas.give_back(arena)
-        return [Tensor(arrays[buffer], buffer.dtype) for buffer in self._outputs]
+        return [_tensor(held[slot], dtype) for slot, _, dtype in self._output_places]
+
+    def _places(self, buffers: Iterable[Buffer]) -> list[_Place]:
+        return [(self._slots[buffer], buffer.shape, buffer.dtype) for buffer in buffers]
 
     def _run_step_by_step(self, call: _NativeCall, table: object, recorder: Recorder) -> None:
         start = 0
@@ -123,7 +133,10 @@ class Program:
             start = end
 
     def _cut_into_segments(
-        self, steps: list[Step | HostStage], lifetimes: dict[Buffer, memory.Lifetime]
+        self,
+        steps: list[Step | HostStage],
+        lifetimes: dict[Buffer, memory.Lifetime],
+        recycles: bool,
     ) -> Iterator[_Segment]:
         inputs, outputs, start = set(self._inputs), set(self._outputs), 0
         for host_stage, run in groupby(steps, lambda s: s if isinstance(s, HostStage) else None):
@@ -134,7 +147,11 @@ class Program:
             expired = [b for b in used if lifetimes[b].last < end and b not in outputs]
             native = [step for step in group if isinstance(step, Step)]
             call = host_stage if isinstance(host_stage, HostStage) else self._link(native)
-            yield _Segment(call, new, expired)
+            supplies = [
+                (self._slots[b], Supply(b.shape, b.dtype, recycles=recycles and b in outputs).take)
+                for b in new
+            ]
+            yield _Segment(call, supplies, [self._slots[buffer] for buffer in expired])
             start = end
 
     def _link(self, steps: list[Step]) -> _NativeCall:
@@ -164,15 +181,38 @@ class Program:
         return self._slots.get(buffer, _ARENA_SLOT), self._offsets.get(buffer, 0) + offset
 
 
-def _checked_array(tensor: Tensor, buffer: Buffer) -> tuple[Array, int]:
-    """The last check before machine code, which trusts shapes blindly."""
+def _place(
+    tensors: Sequence[Tensor],
+    places: list[_Place],
+    held: list[Located],
+    table: ctypes.Array[ctypes.c_void_p],
+) -> None:
+    """Put tensors in their slots. It is the last check before machine code, which trusts shapes."""
+    for tensor, (slot, shape, dtype) in zip(tensors, places, strict=True):
+        located = tensor._located
+        if located is None or tensor._shape != shape or tensor._dtype != dtype:
+            located = _located(tensor, shape, dtype)
+        held[slot] = located
+        table[slot] = located[1]
+
+
+def _located(tensor: Tensor, shape: Shape, dtype: str) -> Located:
     array = tensor._array()
-    if array.shape != buffer.shape or array.dtype != NUMPY_DTYPES[buffer.dtype]:
+    if array.shape != shape or array.dtype != NUMPY_DTYPES[dtype]:
         raise ValueError(
-            f"a plan expects {buffer.dtype} of shape {buffer.shape}, but its backend gave "
+            f"a plan expects {dtype} of shape {shape}, but its backend gave "
             f"{array.dtype} of shape {array.shape}"
         )
-    return memory.dense(array)
+    located = memory.dense(array)
+    if type(tensor) is Tensor and located[0] is tensor._data:
+        tensor._located = located
+    return located
+
+
+def _tensor(located: Located, dtype: str) -> Tensor:
+    tensor = Tensor(located[0], dtype)
+    tensor._located = located
+    return tensor
 
 
 def _buffers(step: Step | HostStage) -> list[Buffer]:
