@@ -3,31 +3,26 @@
 The public names are those in `__all__` here, and in that of each namespace that it lists.
 """
 
+import typing as _typing
+
 from tapeflow import (
     browser,
-    callbacks,
-    constraints,
-    data,
     fused,
     image,
-    initializers,
-    layers,
     linalg,
     losses,
     math,
-    metrics,
-    regularizers,
     signal,
     sparse,
     spectral,
     string,
-    train,
 )
 from tapeflow.backends import cpu as _cpu  # noqa: F401
 from tapeflow.backends.native.threads import get_num_threads, set_num_threads
 from tapeflow.compiler.jit import jit
 from tapeflow.compiler.mode import get_jit_mode, set_jit_mode
 from tapeflow.core.backend import Backend, get_backend, register_backend, set_backend
+from tapeflow.core.discovery import import_late as _import_late
 from tapeflow.core.dlpack import from_dlpack
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import (
@@ -61,8 +56,6 @@ from tapeflow.core.random_state import set_seed
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.variable import Variable
 from tapeflow.core.version import __version__
-from tapeflow.formats.export.function import export
-from tapeflow.formats.loading import load_model
 from tapeflow.gradients.checking import check_gradients
 from tapeflow.gradients.custom import custom_grad
 from tapeflow.gradients.jacobians import hessian, jacobian, jvp
@@ -73,12 +66,6 @@ from tapeflow.gradients.transforms import (
     value_and_grads,
     variable_grads,
 )
-from tapeflow.graphdef.registry import register_graph_op, unregister_graph_op
-from tapeflow.layers.registration import register_layer
-from tapeflow.layers.symbolic import Input
-from tapeflow.models.graph_model import GraphModel
-from tapeflow.models.model import Model
-from tapeflow.models.sequential import Sequential
 from tapeflow.ops.activation import (
     clip_by_value,
     elu,
@@ -276,6 +263,62 @@ from tapeflow.ops.unary import (
     tan,
     tanh,
 )
+
+# These take half of the time that importing everything would, so they wait for their first use.
+_LATE_NAMESPACES = (
+    "callbacks",
+    "constraints",
+    "data",
+    "initializers",
+    "layers",
+    "metrics",
+    "regularizers",
+    "train",
+)
+_LATE_NAMES = {
+    "export": "formats.export.function",
+    "load_model": "formats.loading",
+    "register_graph_op": "graphdef.registry",
+    "unregister_graph_op": "graphdef.registry",
+    "register_layer": "layers.registration",
+    "Input": "layers.symbolic",
+    "GraphModel": "models.graph_model",
+    "Model": "models.model",
+    "Sequential": "models.sequential",
+}
+
+if _typing.TYPE_CHECKING:
+    from tapeflow import (
+        callbacks,
+        constraints,
+        data,
+        initializers,
+        layers,
+        metrics,
+        regularizers,
+        train,
+    )
+    from tapeflow.formats.export.function import export
+    from tapeflow.formats.loading import load_model
+    from tapeflow.graphdef.registry import register_graph_op, unregister_graph_op
+    from tapeflow.layers.registration import register_layer
+    from tapeflow.layers.symbolic import Input
+    from tapeflow.models.graph_model import GraphModel
+    from tapeflow.models.model import Model
+    from tapeflow.models.sequential import Sequential
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in _LATE_NAMESPACES:
+            return _import_late(f"{__name__}.{name}")
+        if name not in _LATE_NAMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        found = globals()[name] = _import_late(f"{__name__}.{_LATE_NAMES[name]}", name)
+        return found
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "Backend",

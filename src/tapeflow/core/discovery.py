@@ -1,10 +1,23 @@
-"""Importing a package's modules for what their decorators register, so nobody keeps a list."""
+"""Importing modules by name: all of a package's, or one when it is first needed."""
 
 import importlib
 import pkgutil
 import sys
+import threading
+from typing import Any
+
+# Two threads that enter a package at different modules would each wait for the other's.
+_importing = threading.RLock()
 
 
 def import_modules_of(package: str) -> None:
+    """Import them for what their decorators register, so that nobody keeps a list."""
     for module in pkgutil.iter_modules(sys.modules[package].__path__):
         importlib.import_module(f"{package}.{module.name}")
+
+
+def import_late(module: str, name: str | None = None) -> Any:
+    """Return a module, or what it holds under `name`."""
+    with _importing:
+        imported = importlib.import_module(module)
+    return imported if name is None else getattr(imported, name)
