@@ -22,6 +22,8 @@ from tapeflow.core.dtypes import Shape
 _TASK_ELEMENTS = 2048
 # Cycles to move a vector to or from the second-level cache.
 _ACCESS_COST = 3
+# Four totals in double precision take 8 registers, which leaves room for a short formula.
+_ABREAST, _ABREAST_DEPTH, _ABREAST_COST = 4, 32, 12
 
 
 class _Split(NamedTuple):
@@ -53,8 +55,6 @@ def reduction_step(stage: Stage, core: Reduction, binding: Binding, lanes: int) 
     is_along = _vector_cost(depth[-1][0], depth[-1][1], lanes) < _vector_cost(
         split.columns, across, lanes
     )
-    if is_along:
-        split = _Split(rank, None, 1)
 
     def describe(view: View) -> Operand:
         strides = [steps[sources.index(view)] for _, steps in depth]
@@ -69,19 +69,25 @@ def reduction_step(stage: Stage, core: Reduction, binding: Binding, lanes: int) 
     rows, terms = math.prod(stage.shape[: split.row_rank]), math.prod(size for size, _ in depth)
     per_vector = source.cost + _ACCESS_COST * (len(sources) + 1)
     accesses = [*(Access(view, rank) for view in sources), *epilogue_accesses(stage, rank)]
+    kernel: RowReductionKernel | ColumnReductionKernel
+    is_deep = terms * lanes >= _TASK_ELEMENTS
     if is_along:
-        cost = rows * (math.ceil(terms / lanes) + 8) * per_vector
-        return Step(
-            RowReductionKernel(fold, epilogue),
-            binding.arguments,
-            rows,
-            cost,
-            sweep=Sweep(rows, rows, 1, 1, accesses),
+        block = lanes if terms <= _TASK_ELEMENTS else 1
+        kernel = RowReductionKernel(fold, Columns(binding.size(split.columns), block), epilogue)
+        cost = rows * split.columns * (math.ceil(terms / lanes) + 2) * per_vector
+    else:
+        # Several cache lines of each row at once, which memory delivers faster than one.
+        is_abreast = (
+            terms >= _ABREAST_DEPTH
+            and split.columns % (_ABREAST * lanes) == 0
+            and source.cost <= _ABREAST_COST
+            and not binding.is_generic
         )
-    # Two sizes only, so that generic code does not multiply. A deep sum needs no wide block.
-    block = lanes if terms * lanes >= _TASK_ELEMENTS else 16 * lanes
-    kernel = ColumnReductionKernel(fold, Columns(binding.size(split.columns), block), epilogue)
-    cost = rows * math.ceil(split.columns / lanes) * terms * per_vector
+        # Few sizes, so that generic code does not multiply. A deep sum needs no wide block.
+        block = lanes * (_ABREAST if is_abreast else 1 if is_deep else 16)
+        columns = Columns(binding.size(split.columns), block)
+        kernel = ColumnReductionKernel(fold, columns, epilogue, is_abreast)
+        cost = rows * math.ceil(split.columns / lanes) * terms * per_vector
     sweep = Sweep(rows * split.columns, split.columns, block, 1, accesses)
     return Step(kernel, binding.arguments, sweep.tiles, cost, sweep=sweep)
 

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -19,6 +19,7 @@ _COMBINE: dict[str, Callable[[Vector, Vector], Vector]] = {
     "max": maximum,
     "min": minimum,
 }
+_IGNORING_NAN = _COMBINE | {"max": Vector.at_least, "min": Vector.at_most}
 # Pooling windows are this narrow, and a loop over so few taps is mostly overhead.
 _UNROLLED_DEPTH = 3
 
@@ -54,11 +55,15 @@ class Fold(NamedTuple):
 
 @dataclass(frozen=True)
 class ColumnReductionKernel:
-    """Lanes run across the outputs, each with its own total. A task is one block of one row."""
+    """Lanes run across the outputs, each with its own total. A task is one block of one row.
+
+    If `is_abreast`, every block is whole, and its vectors go down the depth side by side.
+    """
 
     fold: Fold
     columns: Columns
     epilogue: Epilogue
+    is_abreast: bool = False
 
     def emit(self, k: Builder) -> None:
         args, fold = Arguments(k), self.fold
@@ -67,36 +72,76 @@ class ColumnReductionKernel:
             row = task // blocks
             sources = {operand: args.at_row(operand, row) for operand in fold.source.operands}
             outputs = self.epilogue.at_row(args, row)
-            for column, mask in args.block_vectors(self.columns, task % blocks):
-                total = k.variable(fold.identity(k))
+            for columns, mask in self._passes(args, task % blocks):
+                totals = [k.variable(fold.identity(k)) for _ in columns]
                 for indices in args.nest(fold.depth, unroll=_UNROLLED_DEPTH):
-                    load = partial(_load_across, args, sources, indices, column, mask)
-                    total.value = fold.combine(total.value, fold.term(k, load))
-                self.epilogue.write(args, outputs, column, mask, fold.result(args, total.value))
+                    for column, total in zip(columns, totals, strict=True):
+                        load = partial(_load_across, args, sources, indices, column, mask)
+                        total.value = fold.combine(total.value, fold.term(k, load))
+                for column, total in zip(columns, totals, strict=True):
+                    self.epilogue.write(args, outputs, column, mask, fold.result(args, total.value))
+
+    def _passes(self, args: Arguments, block: Int) -> Iterator[tuple[list[Int], Vector | None]]:
+        """Yield the columns of each pass down the depth, and their mask."""
+        if self.is_abreast:
+            start = block * self.columns.block
+            yield [start + offset for offset in range(0, self.columns.block, args.k.lanes)], None
+            return
+        for column, mask in args.block_vectors(self.columns, block):
+            yield [column], mask
 
 
 @dataclass(frozen=True)
 class RowReductionKernel:
-    """Lanes run along the innermost depth axis, and are combined last. A task is one output."""
+    """Lanes run along the innermost depth axis, and are combined last.
+
+    A task is one block of outputs, at most a vector of them, which share one run of the epilogue.
+    """
 
     fold: Fold
+    columns: Columns
     epilogue: Epilogue
 
     def emit(self, k: Builder) -> None:
         args, fold = Arguments(k), self.fold
-        for row in k.loop(k.begin, k.end):
-            sources = {operand: args.at_row(operand, row) for operand in fold.source.operands}
-            total = k.variable(fold.identity(k))
-            for outer in args.nest(fold.depth[:-1]):
-                for inner, mask in k.vectors(0, args.size(fold.depth[-1])):
-                    term = fold.term(k, partial(_load_along, args, sources, (*outer, inner), mask))
-                    term = term if mask is None else mask.select(term, fold.identity(k))
-                    total.value = fold.combine(total.value, term)
-            combined = total.value
-            for halving in range(1, k.lanes.bit_length()):
-                combined = fold.combine(combined, combined.rotated(k.lanes >> halving))
+        blocks, width = args.blocks(self.columns), self.columns.block
+        columns, lanes = args.size(self.columns.total), Vector(k, k.lane_numbers("i32"), "int32")
+        is_even = isinstance(columns, int) and columns % width == 0
+        for task in k.loop(k.begin, k.end):
+            row, first = task // blocks, task % blocks * width
+            count = width if is_even else k.minimum(columns - first, width)
+            rows = {operand: args.at_row(operand, row) for operand in fold.source.operands}
+            results = k.variable(fold.identity(k))
+            for lane in k.loop(0, count):
+                starts = {x: at + (first + lane) * args.size(x.column) for x, at in rows.items()}
+                is_here = lanes.compare("==", k.spread(lane))
+                results.value = is_here.select(self._total(args, starts), results.value)
+            mask = None if count == k.lanes else k.first_lanes(count)
             outputs = self.epilogue.at_row(args, row)
-            self.epilogue.write(args, outputs, 0, k.first_lanes(1), fold.result(args, combined))
+            self.epilogue.write(args, outputs, first, mask, fold.result(args, results.value))
+
+    def _total(self, args: Arguments, starts: dict[Operand, Pointer]) -> Vector:
+        """Return one output, in every lane."""
+        k, fold = args.k, self.fold
+        # An extreme that ignores NaN is one instruction, so NaN is looked for on the side.
+        combine, total = _IGNORING_NAN[fold.kind], k.variable(fold.identity(k))
+        watches_nan = fold.kind != "sum" and fold.identity(k).is_float
+        saw_nan = k.variable(k.constant(False, "bool"))
+        for outer in args.nest(fold.depth[:-1]):
+            for inner, mask in k.vectors(0, args.size(fold.depth[-1])):
+                term = fold.term(k, partial(_load_along, args, starts, (*outer, inner), mask))
+                term = term if mask is None else mask.select(term, fold.identity(k))
+                total.value = combine(total.value, term)
+                if watches_nan:
+                    saw_nan.value = saw_nan.value | term.is_nan()
+        combined = total.value
+        for halving in range(1, k.lanes.bit_length()):
+            combined = combine(combined, combined.rotated(k.lanes >> halving))
+        if not watches_nan:
+            return combined
+        return Vector(k, k.splat("i1", k.any_lane(saw_nan.value)), "bool").select(
+            math.nan, combined
+        )
 
 
 def _load_across(

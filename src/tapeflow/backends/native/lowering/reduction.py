@@ -15,6 +15,8 @@ from tapeflow.ops.checks import Axes, axis_indices
 # and which fit in cache. The cut ignores the thread count, so the result never depends on that.
 _PART_ELEMENTS = 16384
 _FEW_OUTPUTS = 4096
+# Outputs that each sum a stretch of memory are shared out as they are, unless they are this few.
+_FEW_ROWS = 64
 _MOST_PARTS = 256
 
 
@@ -23,9 +25,13 @@ def reduce_last(
 ) -> Expression:
     """Reduce the last `count` axes of `source`."""
     rank = len(source.shape) - count
+    flat = (*source.shape[:rank], math.prod(source.shape[rank:]))
+    if all(view.reshaped(flat) for view in source.views()):
+        source = source.with_views(flat, lambda view: view.reshaped(flat) or view)
     kept, depth = source.shape[:rank], source.shape[rank:]
     outer = next((axis for axis, size in enumerate(depth) if size > 1), None)
-    if outer is not None and math.prod(kept) <= _FEW_OUTPUTS:
+    is_along_rows = all(view.strides[-1] in (0, 1) for view in source.views())
+    if outer is not None and math.prod(kept) <= (_FEW_ROWS if is_along_rows else _FEW_OUTPUTS):
         most = min(math.prod(source.shape) // _PART_ELEMENTS, math.prod(depth) // 64, _MOST_PARTS)
         parts = largest_divisor(depth[outer], most)
         if parts > 1:
@@ -128,7 +134,11 @@ def softmax(schedule: Schedule, out: Value, logits: Expression, *, dim: int = -1
     logits, axis = schedule.settled(logits), dim % len(out.shape)
     shifted = logits.apply("subtract", _spread(schedule, "max", logits, axis))
     powers = schedule.settled(shifted.apply("exp"))
-    return powers.apply("divide", _spread(schedule, "sum", powers, axis))
+    sums = _reduced(schedule, "sum", powers, axis)
+    # One division for each row. A sum is between 1 and the length, so its inverse is normal.
+    return powers.apply(
+        "multiply", schedule.broadcast(sums.like(1).apply("divide", sums), out.shape)
+    )
 
 
 def first_match_candidates(x: Expression, extreme: Expression, index: Expression) -> Expression:
@@ -148,5 +158,8 @@ def _find_extreme(
 
 def _spread(schedule: Schedule, kind: str, x: Expression, axis: int) -> Expression:
     """Reduce one axis, and repeat the result along it."""
-    kept = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-    return schedule.broadcast(reduce_axes(schedule, kind, x, axis, kept), x.shape)
+    return schedule.broadcast(_reduced(schedule, kind, x, axis), x.shape)
+
+
+def _reduced(schedule: Schedule, kind: str, x: Expression, axis: int) -> Expression:
+    return reduce_axes(schedule, kind, x, axis, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
