@@ -128,19 +128,19 @@ class MultiHeadAttention(Attending):
         outer = (*(query.shape[axis] for axis in shared), self.num_heads)
         queries, keys = ([x.shape[axis] for axis in attended] for x in (query, key))
 
-        def by_head(name: str, x: Tensor) -> Tensor:
-            y = self._project(name, x, 1).transpose(order)
+        def by_head(projected: Tensor) -> Tensor:
+            y = projected.transpose(order)
             return y.reshape((*outer, math.prod(y.shape[len(outer) : -1]), y.shape[-1]))
 
-        scaled = by_head("query", query) * self.key_dim**-0.5
-        scores = matmul(scaled, by_head("key", key), transpose_b=True)
+        scaled = by_head(self._project("query", query, 1) * self.key_dim**-0.5)
+        scores = matmul(scaled, by_head(self._project("key", key, 1)), transpose_b=True)
         full = (*outer, *queries, *keys)
         allowed = [
             self._spread(pairs, full, len(attended)).reshape(scores.shape)
             for pairs in self._allowed(query, key, mask, attention_mask, use_causal_mask)
         ]
         probabilities = self._probabilities(scores, allowed)
-        mixed = self._dropped(probabilities, training) @ by_head("value", value)
+        mixed = self._dropped(probabilities, training) @ by_head(self._project("value", value, 1))
         mixed = mixed.reshape((*outer, *queries, self.value_dim))
         output = self._project("attention_output", mixed.transpose(np.argsort(order).tolist()), 2)
         return [output, probabilities.reshape(full)] if return_attention_scores else output
@@ -160,8 +160,8 @@ class MultiHeadAttention(Attending):
         kernel, bias = self._projections[name]
         rest, depth = x.shape[:-summed_axes], math.prod(kernel.shape[:summed_axes])
         y = x.reshape((math.prod(rest), depth)) @ kernel.reshape((depth, -1))
-        y = y.reshape((*rest, *kernel.shape[summed_axes:]))
-        return y if bias is None else y + bias
+        y = y if bias is None else y + bias.reshape((-1,))
+        return y.reshape((*rest, *kernel.shape[summed_axes:]))
 
     def _allowed(
         self,

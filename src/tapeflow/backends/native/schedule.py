@@ -30,13 +30,14 @@ class Schedule:
         self._writers: defaultdict[Buffer, list[Stage | HostStage]] = defaultdict(list)
         # The nodes whose work is being scheduled.
         self.origins: dict[Node, None] = {}
-        self._copies: dict[View, View] = {}
+        self._copies: dict[View | Expression, View] = {}
         self._numbers = itertools.count()
 
     def store(self, target: View, expression: Expression, *, early: bool = False) -> None:
         """Have `expression` written to `target`, by the stage that produces it where possible."""
         if 0 in target.shape:
             return
+        target, expression = self._as_produced(target, expression)
         stage = self._joinable(expression) or self._sibling(target, expression)
         if stage is None:
             latest = self._latest_writer(expression)
@@ -78,12 +79,11 @@ class Schedule:
         return [load(buffer.whole()) for buffer in outputs]
 
     def copy(self, expression: Expression) -> View:
-        """Return a dense buffer that holds `expression`. A view is copied once for all its uses."""
-        if expression.view is None:
-            return self._new_copy(expression)
-        if expression.view not in self._copies:
-            self._copies[expression.view] = self._new_copy(expression)
-        return self._copies[expression.view]
+        """Return a dense buffer that holds `expression`, which is copied once for all its uses."""
+        key = expression.view or expression
+        if key not in self._copies:
+            self._copies[key] = self._new_copy(expression)
+        return self._copies[key]
 
     def _new_copy(self, expression: Expression) -> View:
         view = Buffer(expression.shape, expression.dtype).whole()
@@ -115,16 +115,13 @@ class Schedule:
         """Return a constant that depends on shapes alone."""
         return Buffer(values.shape, DTYPE_NAMES[values.dtype], contents=lambda _: values).whole()
 
-    def ready_to_cut(self, expression: Expression) -> Expression:
-        """Store what a stage can compute in passing, since parts of it could not join that."""
-        return expression if self._joinable(expression) is None else self.settled(expression)
-
     def rearranged(
         self, expression: Expression, shape: Shape, change: Callable[[View], View]
     ) -> Expression:
         """Apply a change of view to an expression."""
         is_repeated = math.prod(shape) > math.prod(expression.shape)
-        expression = self.settled(expression) if is_repeated else self.ready_to_cut(expression)
+        if is_repeated or self._joinable(expression) is not None:
+            expression = self.settled(expression)
         return expression.with_views(shape, change)
 
     def broadcast(self, expression: Expression, shape: Shape) -> Expression:
@@ -164,8 +161,31 @@ class Schedule:
         writers = (stage for view in expression.views() for stage in self._writers[view.buffer])
         return max(writers, key=lambda stage: stage.order, default=None)
 
+    def _as_produced(self, target: View, expression: Expression) -> tuple[View, Expression]:
+        """Undo a reshape or a transpose on both sides of a store, if it can then join a stage."""
+        stage = self._latest_writer(expression)
+        if not isinstance(stage, Stage) or math.prod(stage.shape) != math.prod(target.shape):
+            return target, expression
+        views = [target, *expression.views()]
+        pairs = ((v, own) for v in views[1:] for own in stage.stores if v.buffer is own.buffer)
+        view, own = next(pairs, (target, target))
+        if view == own:
+            return target, expression
+        changed = {v: v.reshaped(stage.shape) for v in views}
+        if changed[view] != own and sorted(view.axes) == sorted(own.axes):
+            by_axis = sorted(range(len(own.axes)), key=view.axes.__getitem__)
+            ranks = sorted(range(len(own.axes)), key=own.axes.__getitem__)
+            order = [by_axis[ranks.index(axis)] for axis in range(len(ranks))]
+            changed = {v: v.permuted(order) for v in views}
+        usable = {v: new for v, new in changed.items() if new and new.strides[-1:] <= (1,)}
+        if len(usable) == len(changed):
+            moved = expression.with_views(stage.shape, usable.__getitem__)
+            if self._joinable(moved):
+                return usable[target], moved
+        return target, expression
+
     def _sibling(self, target: View, expression: Expression) -> Stage | None:
-        """Return the last stage, if it works alike on another part of the same buffer.
+        """Return the last stage, if it works alike on the same buffer, or on another part of it.
 
         That puts the gates of a recurrent cell, which are slices of one product, in one kernel.
         """
@@ -177,7 +197,8 @@ class Schedule:
         if stage.weight + expression.weight > _HEAVIEST_STAGE:
             return None
         theirs = {(v.buffer, v.strides) for e in stage.stores.values() for v in e.views()}
-        parts = (v for v in expression.views() if math.prod(v.buffer.shape) > math.prod(v.shape))
+        size, is_dense = math.prod(target.shape), target == target.buffer.whole()
+        parts = (v for v in expression.views() if math.prod(v.buffer.shape) + is_dense > size)
         is_alike = target.strides[-1:] == (1,) and any(
             (v.buffer, v.strides) in theirs for v in parts
         )

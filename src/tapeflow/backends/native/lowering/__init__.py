@@ -43,7 +43,7 @@ def lower_graph(
         for value, result in zip(node.outputs, _lower(schedule, node, known), strict=True):
             assert (result.shape, result.dtype) == (value.shape, value.dtype), node.op
             is_inlined = uses[value] <= 1 and result.weight <= HEAVIEST_EXPRESSION
-            known[value] = result if is_inlined else schedule.settled(result)
+            known[value] = result if is_inlined or _is_scaling(result) else schedule.settled(result)
             if known[value].arguments:
                 inlined[value] = schedule.origins
     outputs = []
@@ -51,6 +51,13 @@ def lower_graph(
         schedule.origins = inlined.get(value, {})
         outputs.append(schedule.export(known[value]))
     return inputs, schedule.stages, outputs
+
+
+def _is_scaling(expression: Expression) -> bool:
+    """Whether it is a stored tensor times a number, which is cheaper to redo than to store."""
+    ops = sorted(argument.op for argument in expression.arguments)
+    is_dense = all(view == view.buffer.whole() for view in expression.views())
+    return expression.op == "multiply" and ops == ["constant", "load"] and is_dense
 
 
 def _lower(schedule: Schedule, node: Node, known: dict[Value, Expression]) -> Sequence[Expression]:

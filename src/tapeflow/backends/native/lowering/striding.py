@@ -46,7 +46,6 @@ def split(
 ) -> list[Expression]:
     axis, sizes = split_sizes(x.shape, num_or_size_splits, axis)
     bounds = pairwise(accumulate(sizes, initial=0))
-    x = schedule.ready_to_cut(x)
     return [sliced(schedule, x, [*[_WHOLE] * axis, slice(*pair)]) for pair in bounds]
 
 
