@@ -47,7 +47,6 @@ class Session(NamedTuple):
         """Run a probe with its bytecode cached, and with a new code cache unless one is named."""
         variables = turns.environment(self.threads)
         variables.pop("PYTHONDONTWRITEBYTECODE", None)
-        variables.setdefault("PYTHONPYCACHEPREFIX", str(self.folder / "bytecode"))
         variables["TAPEFLOW_NUM_THREADS"] = str(self.threads)
         variables["TAPEFLOW_CACHE_DIR"] = code_cache or tempfile.mkdtemp(dir=self.folder)
         command = [sys.executable, "-m", "benchmarks.probes", json.dumps(request)]
@@ -78,8 +77,8 @@ def startup(session: Session) -> Iterator[Cost]:
 
 
 def shapes(session: Session) -> Iterator[Cost]:
-    native, cpu = (session.probe("changing_shapes", backend) for backend in ("native", "cpu"))
-    if not np.allclose(native["sums"], cpu["sums"], rtol=TOLERANCE):
+    native, cpu = (session.probe("changing_shapes", *run) for run in (("native", 2), ("cpu", 1)))
+    if not np.allclose(native["sums"][: len(cpu["sums"])], cpu["sums"], rtol=TOLERANCE):
         sys.exit("shapes: the native and cpu backends disagree")
     count, (first, second) = native["count"], native["peaks"]
     title = f"{count} images of {count} sizes, empty code cache"

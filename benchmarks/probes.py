@@ -37,8 +37,8 @@ def training(library: str, workload: str, threads: int) -> dict[str, float]:
     return {"first_loss": losses[0], "peak": _peak_bytes()}
 
 
-def changing_shapes(backend: str) -> dict[str, object]:
-    """Run two sets of images through a small encoder and decoder, none the size of another."""
+def changing_shapes(backend: str, sets: int) -> dict[str, object]:
+    """Run sets of images through a small encoder and decoder, none the size of another."""
     import numpy as np
 
     import tapeflow as tf
@@ -56,11 +56,11 @@ def changing_shapes(backend: str) -> dict[str, object]:
             tf.layers.Conv2D(3, 3, padding="same"),
         ]
     )
-    rng, sides = np.random.default_rng(0), range(64, 160)
+    rng, sides = np.random.default_rng(0), range(48, 128)
     sizes = rng.permutation([(height, width) for height in sides for width in sides])
     picture = rng.random((1, sides.stop, sides.stop, 3), np.float32)
     seconds, peaks, sums = [], [], []
-    for chosen in (sizes[:_SIZE_COUNT], sizes[_SIZE_COUNT : 2 * _SIZE_COUNT]):
+    for chosen in np.split(sizes[: sets * _SIZE_COUNT], sets):
         start = time.perf_counter()
         for height, width in chosen:
             sums.append(float(np.abs(model.predict(picture[:, :height, :width]).numpy()).sum()))
