@@ -45,7 +45,7 @@ def test_work_on_a_rearranged_product(data, order, sizes):
 
 def test_heads_are_merged_by_the_product_that_makes_them():
     def f(x, w):
-        return tf.transpose(x @ w, (0, 2, 1, 3)).reshape((2, 5, 48))
+        return tf.transpose(x @ w, (0, 2, 1, 3)).reshape((2, 5, 48)) + 1
 
     graph = traced_graph(f, tf.ones((2, 3, 5, 4)), tf.ones((2, 3, 4, 16)))
     assert len(describe_steps(graph, current_target()).steps) == 1

@@ -171,16 +171,11 @@ class Schedule:
         view, own = next(pairs, (target, target))
         if view == own:
             return target, expression
-        changed = {v: v.reshaped(stage.shape) for v in views}
-        if changed[view] != own and sorted(view.axes) == sorted(own.axes):
-            by_axis = sorted(range(len(own.axes)), key=view.axes.__getitem__)
-            ranks = sorted(range(len(own.axes)), key=own.axes.__getitem__)
-            order = [by_axis[ranks.index(axis)] for axis in range(len(ranks))]
-            changed = {v: v.permuted(order) for v in views}
+        changed = {v: _turned(v, view, own) for v in views}
         usable = {v: new for v, new in changed.items() if new and new.strides[-1:] <= (1,)}
         if len(usable) == len(changed):
             moved = expression.with_views(stage.shape, usable.__getitem__)
-            if self._joinable(moved):
+            if self._joinable(moved) and changed[view] == own:
                 return usable[target], moved
         return target, expression
 
@@ -210,3 +205,12 @@ class Schedule:
             return None
         from_stage = (view for view in expression.views() if stage in self._writers[view.buffer])
         return stage if all(view in stage.stores for view in from_stage) else None
+
+
+def _turned(view: View, source: View, goal: View) -> View | None:
+    """Reshape or transpose `view` in the way that should turn `source` into `goal`."""
+    wanted = sorted(range(len(goal.shape)), key=lambda axis: -goal.strides[axis])
+    if sorted(source.axes) == sorted(goal.axes):
+        view = view.permuted(sorted(range(len(wanted)), key=lambda axis: -source.strides[axis]))
+    in_memory_order = view.reshaped(goal.permuted(wanted).shape)
+    return in_memory_order and in_memory_order.permuted([*map(wanted.index, range(len(wanted)))])
