@@ -5,6 +5,7 @@ import pytest
 
 import tapeflow as tf
 from tapeflow import layers
+from tapeflow.backends.native import eager
 from tests.examples import as_list, branched, chain, inputs_for
 from tests.support import assert_close
 
@@ -98,3 +99,16 @@ def test_a_graph_model_predicts_in_batches_and_on_datasets(rng, tmp_path):
     model, x = tf.load_model(tmp_path), rng.normal(size=(5, 3))
     assert_close(model.predict(x, batch_size=2), x * 2)
     assert_close(model.predict(tf.data.array([(row, 0) for row in x]).batch(2)), x * 2)
+
+
+def test_small_images_of_many_sizes_make_no_plans_and_give_what_cpu_gives(rng):
+    layers = [tf.layers.Conv2D(4, 3, padding="same"), tf.layers.MaxPooling2D(2)]
+    model = tf.Sequential([tf.Input((None, None, 3)), *layers, tf.layers.DepthwiseConv2D(3)])
+    images = [rng.normal(size=(1, size, size + 1, 3)) for size in range(8, 20)]
+    eager.plan_for.cache_clear()
+    found = [model.predict(image) for image in images]
+    assert eager.plan_for.cache_info().currsize == 0
+    model.predict(np.zeros((1, 400, 400, 3)))
+    assert eager.plan_for.cache_info().currsize > 0
+    tf.set_backend("cpu")
+    assert_close(found, [model.predict(image) for image in images])

@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
@@ -10,7 +11,7 @@ from tapeflow.compiler.mode import get_jit_mode
 from tapeflow.compiler.plan import Plan
 from tapeflow.compiler.signature import Template, signature, take_tensors, template_of
 from tapeflow.core.backend import backends
-from tapeflow.core.context import listeners, listening
+from tapeflow.core.context import listeners, listening, one_off
 from tapeflow.core.errors import JitError, JitFallbackWarning
 from tapeflow.core.gradient_registry import rules
 from tapeflow.core.kernel_registry import kernels
@@ -101,8 +102,11 @@ class Jitted:
         history.calls += 1
         if self.warm_up is not None and history.calls <= _EAGER_CALLS:
             self.warm_up.count(history, tensors)
-        if history.is_eager or (self._is_patient and history.calls == 1 and mode == "auto"):
+        if history.is_eager:
             return self._call((args, kwargs), tensors)
+        if self._is_patient and history.calls == 1 and mode == "auto":
+            with one_off():
+                return self._call((args, kwargs), tensors)
         for plan, results in history.plans:
             if plan.is_current():
                 try:
@@ -119,7 +123,7 @@ class Jitted:
 
     def _trace(self, history: _History, arguments: Any, tensors: list[Tensor]) -> Any:
         trace = Trace(strict=self._strict)
-        with listening((), trace):
+        with listening((), trace), one_off() if self._is_patient else nullcontext():
             returned = self._call(arguments, [trace.add_argument(x) for x in tensors])
         results, outputs = take_tensors(returned, convert_arrays=False)
         obstacle = trace.obstacle or (trace.new_variable if history.made_variables else None)

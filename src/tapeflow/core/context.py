@@ -17,6 +17,8 @@ class _Listeners(threading.local):
     tapes: tuple[Tape, ...] = ()
     trace: Trace | None = None
     recorder: Recorder | None = None
+    # Whether these shapes may never come again, so that preparing for them may not pay.
+    is_one_off: bool = False
 
 
 listeners = _Listeners()
@@ -31,6 +33,17 @@ def listening(tapes: tuple[Tape, ...], trace: Trace | None) -> Iterator[None]:
         yield
     finally:
         listeners.tapes, listeners.trace = previous
+
+
+@contextmanager
+def one_off() -> Iterator[None]:
+    """Tell the kernels in a block that their shapes are not expected again."""
+    previous = listeners.is_one_off
+    try:
+        listeners.is_one_off = True
+        yield
+    finally:
+        listeners.is_one_off = previous
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tapeflow.backends import cpu  # noqa: F401
+from tapeflow.core.context import listeners
 from tapeflow.core.dtypes import DTYPE_NAMES, NUMPY_DTYPES, Array, Shape
 from tapeflow.core.graph import Graph, Node, Runner, Value
 from tapeflow.core.kernel_registry import KernelConfig, kernels, register_kernel, stock_kernel
@@ -21,6 +22,7 @@ from tapeflow.ops.checks import broadcast_shape, check_rank, integers
 from tapeflow.ops.shapes import tile_counts
 from tapeflow.ops.windows import (
     CHANNELS_FIRST,
+    Window,
     check_output_shape,
     convolution_window,
     output_shape,
@@ -29,6 +31,9 @@ from tapeflow.ops.windows import (
 
 # Below this many elements, one thread of NumPy finishes before the workers have woken.
 SMALLEST_ELEMENTWISE = 1 << 18
+# NumPy reads about this many values of an image's windows in the time that planning takes,
+# and does about this many multiply-adds in the time of one read.
+_COST_OF_A_PLAN, _PRODUCTS_PER_READ = 1_500_000, 24
 _WINDOW_ATTRS = ("strides", "pad", "dilations", "dim_rounding_mode")
 
 Attrs = Mapping[str, Any]
@@ -62,9 +67,6 @@ def _eager_kernel(name: str, describe: Describe) -> Kernel:
     return run
 
 
-# These three name their arguments, since passing on `**arguments` costs as much as a small op.
-
-
 def _x_is_large(generated: Kernel, reference: Kernel) -> Kernel:
     return lambda x: reference(x) if x.size < SMALLEST_ELEMENTWISE else generated(x=x)
 
@@ -73,6 +75,34 @@ def _x_is_large_with_attrs(generated: Kernel, reference: Kernel) -> Kernel:
     return lambda x, **attrs: (reference if x.size < SMALLEST_ELEMENTWISE else generated)(
         x=x, **attrs
     )
+
+
+def _worth_a_plan(name: str) -> Choice:
+    """Leave a small convolution or pool to NumPy if its shape is not expected again."""
+
+    def choose(generated: Kernel, reference: Kernel) -> Kernel:
+        def run(**arguments: Any) -> Any:
+            is_small = listeners.is_one_off and _cost_in_numpy(name, **arguments) < _COST_OF_A_PLAN
+            return (reference if is_small else generated)(**arguments)
+
+        return run
+
+    return choose
+
+
+def _cost_in_numpy(name: str, x: Array, filter: Array | None = None, **attrs: Any) -> int:
+    """Count the values that the windows read, and a matrix product's share on top."""
+    if attrs.get("data_format") in CHANNELS_FIRST or x.ndim != _rank(name):
+        return _COST_OF_A_PLAN
+    if filter is None:
+        window, per_value = pool_window(name, x.shape, **attrs), 1.0
+    else:
+        window = _window(name, x.shape, filter.shape, attrs)
+        per_value = 1 + filter.shape[-1] / (
+            1 if name.startswith("Depthwise") else _PRODUCTS_PER_READ
+        )
+    reads = len(x) * math.prod(slide.outputs * slide.taps for slide in window) * x.shape[-1]
+    return int(reads * per_value)
 
 
 def _either_is_large(generated: Kernel, reference: Kernel) -> Kernel:
@@ -111,15 +141,19 @@ def _rank(name: str) -> int:
     return 5 if "3D" in name else 4
 
 
+def _window(name: str, x: Shape, filter: Shape, attrs: Attrs) -> Window:
+    settings = {key: attrs[key] for key in _WINDOW_ATTRS if key in attrs}
+    return convolution_window(name, x, filter, **settings)
+
+
 def _convolution(name: str, inputs: Mapping[str, Value], attrs: Attrs) -> Value:
     def shape_of(key: str, attr: str) -> Shape:
         return inputs[key].shape if key in inputs else integers(name, attr, attrs[attr], minimum=0)
 
     x, filter = shape_of("x", "input_shape"), shape_of("filter", "filter_shape")
     check_rank(name, "x", x, _rank(name))
-    settings = {key: attrs[key] for key in _WINDOW_ATTRS if key in attrs}
     channels = math.prod(filter[-2:]) if name.startswith("Depthwise") else filter[-1]
-    window = convolution_window(name, x, filter, **settings)
+    window = _window(name, x, filter, attrs)
     if "dy" not in inputs:
         return Value(output_shape(x[0], window, channels), "float32")
     check_output_shape(name, inputs["dy"].shape, x[0], window, channels)
@@ -149,11 +183,14 @@ def _tile(name: str, inputs: Mapping[str, Value], attrs: Attrs) -> Value:
     return Value(tuple(size * count for size, count in counts), x.dtype)
 
 
-for _forward in ("Conv2D", "DepthwiseConv2dNative"):
-    _register(_convolution, _forward, f"{_forward}BackpropInput", f"{_forward}BackpropFilter")
-_register(_pool, "MaxPool", "MaxPoolGrad", "AvgPool", "AvgPoolGrad")
-_register(_convolution, "Conv3D", "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2")
-_register(_pool, "MaxPool3D", "MaxPool3DGrad", "AvgPool3D", "AvgPool3DGrad")
+for _name in ("Conv2D", "Conv3D", "DepthwiseConv2dNative"):
+    _register(_convolution, _name, when=_worth_a_plan(_name))
+for _name in ("Conv2D", "DepthwiseConv2dNative"):
+    _register(_convolution, f"{_name}BackpropInput", f"{_name}BackpropFilter")
+_register(_convolution, "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2")
+for _name in ("MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D"):
+    _register(_pool, _name, when=_worth_a_plan(_name))
+    _register(_pool, f"{_name}Grad")
 _register(_elementwise, "Sin", "Cos", when=_x_is_large)
 _register(_elementwise, "Cast", when=_x_is_large_with_attrs)
 _register(_elementwise, "Multiply", "Minimum", "Greater", "LessEqual", when=_either_is_large)
