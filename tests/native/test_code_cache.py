@@ -1,14 +1,13 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import tapeflow as tf
 from tapeflow.backends.native import eager
 from tapeflow.backends.native.codegen import cache, machine
-from tapeflow.backends.native.codegen.runtime import HelpOut, RunSteps
+from tapeflow.backends.native.codegen.runtime import RunSteps
 from tapeflow.backends.native.codegen.target import TARGETS
-from tapeflow.backends.native.steps import describe_steps
-from tests.native.plans import traced_graph
 from tests.support import run_python
 
 SCRIPT = """
@@ -34,6 +33,44 @@ def test_a_second_process_compiles_nothing_and_a_damaged_entry_is_rebuilt(tmp_pa
     assert [run_with_cache(tmp_path) for _ in range(2)] == ["125.0 True", "125.0 False"]
 
 
+def test_an_entry_cut_short_anywhere_is_rebuilt(tmp_path, monkeypatch):
+    monkeypatch.setenv("TAPEFLOW_CACHE_DIR", str(tmp_path))
+    load_from_disk, target = cache.load.__wrapped__, cache.current_target()
+    load_from_disk(RunSteps(), target)
+    (entry,) = tmp_path.iterdir()
+    whole = entry.read_bytes()
+    for length in (0, 31, 32, 33, len(whole) // 2, len(whole) - 1):
+        entry.write_bytes(whole[:length])
+        load_from_disk(RunSteps(), target)
+        assert entry.read_bytes() == whole
+
+
+def test_two_processes_fill_one_cache(tmp_path):
+    # Each waits for the other before it writes, so both miss, and both write, every entry.
+    script = """
+        import os, pathlib, time, tapeflow as tf
+        from tapeflow.backends.native.codegen import cache
+        write, meetings = cache._write, pathlib.Path(os.environ["MEETINGS"])
+
+        def write_together(path, code):
+            (meetings / f"{path.name}.{os.getpid()}").touch()
+            while len(list(meetings.glob(f"{path.name}.*"))) < 2:
+                time.sleep(0.001)
+            write(path, code)
+
+        cache._write = write_together
+        tf.set_jit_mode("always")
+        print(tf.jit(lambda x: tf.sum(x @ x))(tf.ones((5, 5))).item())
+    """
+    folder = tmp_path / "code"
+    variables = {**os.environ, "TAPEFLOW_CACHE_DIR": str(folder), "MEETINGS": str(tmp_path)}
+    with ThreadPoolExecutor(2) as threads:
+        answers = list(threads.map(lambda _: run_python(script, env=variables), range(2)))
+    assert answers == ["125.0", "125.0"]
+    assert not list(folder.glob("*.part"))
+    assert run_with_cache(folder) == "125.0 False"
+
+
 def test_a_folder_that_cannot_be_made_only_costs_time(tmp_path):
     (tmp_path / "file").touch()
     assert run_with_cache(tmp_path / "file" / "cache") == "125.0 True"
@@ -49,21 +86,6 @@ def test_eager_code_serves_other_image_sizes():
     loaded = cache.load.cache_info().misses
     assert {tf.max(convolve(size)).item() for size in range(22, 60)} == {27}
     assert cache.load.cache_info().misses == loaded
-
-
-@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
-def test_every_kind_of_kernel_compiles_for_every_target(target):
-    def net(x, kernel):
-        y = tf.depthwise_conv2d(tf.conv2d(x, kernel, 2, "same"), kernel, 1, "same")
-        return tf.softmax(tf.sin(tf.max_pool(y, 2, 1, "valid")))
-
-    graph = traced_graph(
-        lambda *xs: tf.grads(net)(xs), tf.ones((2, 7, 7, 5)), tf.ones((3, 3, 5, 5))
-    )
-    kernels = {step.kernel for step in describe_steps(graph, target).steps}
-    assert len(set(map(type, kernels))) == 5
-    for kernel in (*kernels, RunSteps(), HelpOut()):
-        assert cache.generate(kernel, target).startswith(b"\x7fELF")
 
 
 def test_a_vector_width_that_the_cpu_lacks_is_refused(monkeypatch):

@@ -8,6 +8,8 @@ import tapeflow as tf
 from tapeflow.backends.native.threads import cpu_quota
 from tests.support import assert_close, run_python
 
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+
 
 def heavy(x):
     return tf.sum(tf.tanh(x @ x) @ x, 0)
@@ -31,7 +33,71 @@ def test_many_threads_share_one_plan(rng):
         assert_close(list(threads.map(f, inputs * 30)), expected * 30, rtol=0, atol=0)
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+def test_eight_threads_share_one_model_from_its_first_call(rng):
+    tf.set_num_threads(2)
+    model = tf.Sequential(
+        [
+            tf.Input((None, None, 3)),
+            tf.layers.Conv2D(32, 3, padding="same", activation="relu"),
+            tf.layers.SeparableConv2D(24, 3, 2, padding="same"),
+            tf.layers.BatchNormalization(),
+            tf.layers.GlobalMaxPooling2D(),
+            tf.layers.Dense(5),
+        ]
+    )
+    images = [rng.normal(size=shape) for shape in [(1, 96, 96, 3), (3, 17, 40, 3)] * 6]
+    tf.set_backend("cpu")
+    expected = [model(x) for x in images]
+    tf.set_backend("native")
+    with ThreadPoolExecutor(8) as threads:
+        assert_close(list(threads.map(model.predict, images * 20)), expected * 20, atol=1e-5)
+
+
+def test_the_pool_follows_the_count_that_is_set():
+    script = """
+        import threading, time, tapeflow as tf
+        tf.set_jit_mode("always")
+        f, x = tf.jit(lambda x: tf.sum(x @ x)), tf.ones((128, 128))
+        for count in (3, 1, 2):
+            tf.set_num_threads(count)
+            f(x)
+            # Retired workers leave in their own time.
+            deadline = time.monotonic() + 20
+            while threading.active_count() > count and time.monotonic() < deadline:
+                time.sleep(0.01)
+            print(threading.active_count())
+    """
+    assert run_python(script).split() == ["3", "1", "2"]
+
+
+@needs_fork
+def test_a_child_forked_while_another_thread_predicts_gets_right_answers():
+    script = """
+        import os, signal, threading, numpy as np, tapeflow as tf
+        tf.set_num_threads(2)
+        model = tf.Sequential([tf.Input((256,)), tf.layers.Dense(256, activation="tanh")])
+        x = np.random.default_rng(0).normal(size=(30, 256))
+        expected, is_done = np.tanh(x @ model.get_weights()[0].numpy()), threading.Event()
+
+        def serve():
+            while not is_done.is_set():
+                model.predict(x)
+
+        server = threading.Thread(target=serve)
+        server.start()
+        for _ in range(6):
+            if os.fork() == 0:
+                signal.alarm(30)
+                gaps = [np.abs(model.predict(x).numpy() - expected).max() for _ in range(4)]
+                os._exit(0 if np.max(gaps) < 1e-5 else 1)
+            print(os.wait()[1], flush=True)
+        is_done.set()
+        server.join()
+    """
+    assert run_python(script).split() == ["0"] * 6
+
+
+@needs_fork
 def test_a_forked_child_starts_workers_of_its_own():
     script = """
         import os, threading, tapeflow as tf

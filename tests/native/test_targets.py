@@ -1,0 +1,125 @@
+"""Every generator runs at each vector width that this CPU has, and compiles for every target."""
+
+import importlib
+import pkgutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import tapeflow as tf
+from tapeflow.backends.native import codegen, program
+from tapeflow.backends.native.codegen import cache
+from tapeflow.backends.native.codegen.dsl import Builder
+from tapeflow.backends.native.codegen.machine import runnable_targets
+from tapeflow.backends.native.codegen.runtime import HelpOut, RunSteps
+from tapeflow.backends.native.codegen.target import TARGETS
+from tests.native.plans import traced_graph
+from tests.ops.test_tables import CASES, tensors
+from tests.support import assert_close
+
+# The numbers that an ELF header gives to each architecture.
+MACHINES = {"x86_64": 62, "aarch64": 183}
+
+
+def normal(*shape):
+    return tf.tensor(np.random.default_rng(sum(shape)).normal(size=shape))
+
+
+def weights(*shape):
+    return normal(*shape) / np.prod(shape[:-1]).item() ** 0.5
+
+
+def gradients(x):
+    def net(x, kernel):
+        y = tf.depthwise_conv2d(tf.conv2d(x, kernel, 2, "same"), kernel, 1, "same")
+        return tf.softmax(tf.sin(tf.max_pool(y, 2, 1, "valid"))) * normal(25)
+
+    return tf.grads(net)([x, weights(3, 3, 5, 5)])
+
+
+def bottleneck(x):
+    x = tf.relu6(tf.conv2d(x, weights(1, 1, 16, 96), 1, "same"))
+    return tf.depthwise_conv2d(x, weights(3, 3, 96, 1), 2, "same")
+
+
+def deep_convolution(x):
+    return tf.relu(tf.conv2d(x, weights(3, 3, 64, 67), 1, "same"))
+
+
+def rearrangements(x):
+    places = tf.argmax(x[0], 0)
+    return [tf.gather(x, places, 1), tf.transpose(x, (0, 2, 1)), tf.cumsum(x, 2)]
+
+
+# Between them, these need every generator.
+SAMPLES = {
+    gradients: (2, 7, 7, 5),
+    bottleneck: (1, 112, 112, 16),
+    deep_convolution: (1, 27, 29, 64),
+    rearrangements: (2, 35, 37),
+}
+
+
+def all_generators():
+    names = (module.name for module in pkgutil.iter_modules(codegen.__path__))
+    modules = [importlib.import_module(f"{codegen.__name__}.{name}") for name in names]
+    members = {x for module in modules for x in vars(module).values() if isinstance(x, type)}
+    return {x for x in members if hasattr(x, "emit")} - {Builder, cache.Generator}
+
+
+def kernels_for(target, graph):
+    """Return the kernels that a program would load on that target."""
+    kernels = set()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(program, "current_target", lambda: target)
+        patch.setattr(program, "load", lambda k, _: kernels.add(k) or SimpleNamespace(address=0))
+        program.Program(graph)
+    return kernels
+
+
+def assert_all_compile(kernels, target):
+    for kernel in kernels:
+        code = cache.generate(kernel, target)
+        assert (code[:4], code[18]) == (b"\x7fELF", MACHINES[target.triple.split("-")[0]])
+
+
+@pytest.fixture(autouse=True)
+def _two_threads():
+    tf.set_num_threads(2)
+
+
+@pytest.mark.parametrize("width", runnable_targets())
+@pytest.mark.parametrize("function", SAMPLES)
+def test_every_generator_matches_cpu_at_each_width(function, width, monkeypatch):
+    monkeypatch.setenv("TAPEFLOW_SIMD", width)
+    x = normal(*SAMPLES[function])
+    tf.set_backend("cpu")
+    expected = function(x)
+    tf.set_backend("native")
+    tf.set_jit_mode("always")
+    assert_close(tf.jit(function, strict=True)(x), expected, rtol=2e-5, atol=2e-5)
+
+
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+def test_every_generator_compiles(target):
+    kernels = {RunSteps(), HelpOut()}
+    for function, shape in SAMPLES.items():
+        kernels |= kernels_for(target, traced_graph(function, normal(*shape)))
+    assert set(map(type, kernels)) == all_generators()
+    assert_all_compile(kernels, target)
+
+
+@pytest.mark.parametrize("name", ["avx512", "neon"])
+def test_every_op_compiles(name, rng):
+    largest = {}
+    for case in CASES:
+        if not case.shape_depends_on_data:
+            inputs = tensors(case, rng)
+            size = sum(x.size for x in inputs)
+            if size > largest.get(case.op, (0,))[0]:
+                largest[case.op] = size, case, inputs
+    graphs = [traced_graph(case, *inputs) for _, case, inputs in largest.values()]
+    kernels = set().union(*(kernels_for(TARGETS[name], graph) for graph in graphs))
+    assert len(kernels) > 100
+    assert_all_compile(kernels, TARGETS[name])
