@@ -6,7 +6,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.report import Bar
+from benchmarks.report import Bar, figure
 
 _GREY, _BLUE, _AMBER, _RED = "#7a7f87", "#3b8ed0", "#d9a036", "#d9534f"
 _TICKS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100]
@@ -28,17 +28,17 @@ def draw(panels: dict[str, list[Bar]], path: Path) -> None:
     heights = [len(bars) for bars in panels.values()]
     with matplotlib.rc_context(_STYLE):
         inches = _ROW_INCHES * sum(heights) + 0.55 * len(panels) + 0.5
-        figure = Figure((8, inches), layout="constrained")
-        grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
+        page = Figure((8, inches), layout="constrained")
+        grid = page.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
         legend = {}
         for axes, (title, bars) in zip(grid, panels.items(), strict=True):
             _draw_panel(axes, title, bars)
-            axes.set_xlim(min(*values, 1) / 1.15, max(*values, 1) * 1.5)
+            axes.set_xlim(min(*values, 1) / 1.25, max(*values, 1) * 1.05)
             handles, labels = axes.get_legend_handles_labels()
             legend.update(zip(labels, handles, strict=True))
         grid[-1].set_xlabel("The peer's time over tapeflow's")
-        figure.legend(legend.values(), legend, loc="outside lower right", ncols=5, frameon=False)
-        figure.savefig(path, transparent=True, metadata={"Date": None, "Creator": None})
+        page.legend(legend.values(), legend, loc="outside lower right", ncols=5, frameon=False)
+        page.savefig(path, transparent=True, metadata={"Date": None, "Creator": None})
 
 
 def _draw_panel(axes: Axes, title: str, bars: list[Bar]) -> None:
@@ -46,8 +46,8 @@ def _draw_panel(axes: Axes, title: str, bars: list[Bar]) -> None:
     for row, bar in enumerate(bars):
         colour, outcome = _outcome(bar)
         axes.barh(row, bar.ratio - 1, 0.6, left=1, color=colour, label=outcome)
-        text = f"{bar.ratio:.2f}×" if bar.ratio < 3 else f"{bar.ratio:.1f}×"
-        axes.text(max(bar.ratio, bar.goal, 1) * 1.06, row, text, va="center")
+        text = f"{figure(bar.ratio)}×"
+        axes.text(1.08, row, text, ha="right", va="center", transform=axes.get_yaxis_transform())
     goals = [bar.goal for bar in bars]
     marks = {"marker": "D", "markersize": 5, "color": "#333333", "markeredgecolor": "#ffffff"}
     axes.plot(goals, range(len(bars)), linestyle="", label="goal", **marks)
