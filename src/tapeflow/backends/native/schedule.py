@@ -24,8 +24,10 @@ _HEAVIEST_STAGE = 160
 
 
 class Schedule:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, *, is_generic: bool = False) -> None:
         self.target = target
+        # Whether the code will take its sizes as arguments.
+        self.is_generic = is_generic
         self.stages: list[Stage | HostStage] = []
         self._writers: defaultdict[Buffer, list[Stage | HostStage]] = defaultdict(list)
         # The nodes whose work is being scheduled.

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tapeflow.backends.native.codegen.winograd import Matrix
 from tapeflow.backends.native.expressions import Expression
 from tapeflow.backends.native.views import Buffer, View
 from tapeflow.core.dtypes import Shape
@@ -44,7 +45,29 @@ class Depthwise(NamedTuple):
         return iter((self.image, self.weights))
 
 
-Core = Reduction | Contraction | Depthwise
+class Transform(NamedTuple):
+    """`matrix @ patch @ matrix.T`, where `source` has the axes (*patches, y, x, channels)."""
+
+    source: View
+    matrix: Matrix
+
+    def views(self) -> Iterator[View]:
+        return iter((self.source,))
+
+
+class TileOutput(NamedTuple):
+    """An image whose tiles are the transforms of `products`: `patches` convolved with `weights`."""
+
+    products: View
+    patches: View
+    weights: View
+    matrix: Matrix
+
+    def views(self) -> Iterator[View]:
+        return iter((self.products, self.patches, self.weights))
+
+
+Core = Reduction | Contraction | Depthwise | Transform | TileOutput
 
 
 @dataclass(eq=False)

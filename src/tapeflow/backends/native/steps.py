@@ -9,10 +9,19 @@ from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.loop_steps import elementwise_step, reduction_step
 from tapeflow.backends.native.lowering import lower_graph
 from tapeflow.backends.native.pruning import loaded_views, needed_stages
-from tapeflow.backends.native.stages import Contraction, Depthwise, HostStage, Reduction, Stage
+from tapeflow.backends.native.stages import (
+    Contraction,
+    Depthwise,
+    HostStage,
+    Reduction,
+    Stage,
+    TileOutput,
+    Transform,
+)
 from tapeflow.backends.native.threads import get_num_threads
 from tapeflow.backends.native.tiled_steps import contraction_step, depthwise_step
 from tapeflow.backends.native.views import Buffer
+from tapeflow.backends.native.winograd_steps import tile_output_step, transform_step
 from tapeflow.core.dtypes import NUMPY_DTYPES
 from tapeflow.core.graph import Graph
 from tapeflow.core.monitoring import KernelProfile
@@ -25,7 +34,7 @@ class Steps(NamedTuple):
 
 
 def describe_steps(graph: Graph, target: Target, *, is_generic: bool = False) -> Steps:
-    inputs, stages, outputs = lower_graph(graph, target)
+    inputs, stages, outputs = lower_graph(graph, target, is_generic=is_generic)
     steps = [
         _describe(stage, target, is_generic)._replace(profile=_profile(stage))
         if isinstance(stage, Stage)
@@ -54,4 +63,8 @@ def _describe(stage: Stage, target: Target, is_generic: bool) -> Step:
             return contraction_step(stage, stage.core, binding, target)
         case Depthwise():
             return depthwise_step(stage, stage.core, binding, target)
+        case Transform():
+            return transform_step(stage, stage.core, binding, target.lanes)
+        case TileOutput():
+            return tile_output_step(stage, stage.core, binding, target.lanes)
     return elementwise_step(stage, binding, target.lanes)

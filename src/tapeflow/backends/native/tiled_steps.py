@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from tapeflow.backends.native.binding import Binding, Step, column_stride
 from tapeflow.backends.native.codegen.contraction import ContractionKernel
@@ -22,6 +21,7 @@ _MOST_TILE_ROWS = 8
 _SUMS_IN_FLIGHT = 8
 # What may stay in a core's second-level cache beside the other operand.
 _CACHED_BYTES = 256 * 1024
+_CACHED_BATCH_BYTES = 640 * 1024
 _LINE_ELEMENTS = 16
 _CHANNEL_BLOCK = 256
 
@@ -38,6 +38,11 @@ def contraction_step(stage: Stage, core: Contraction, binding: Binding, target: 
     terms = math.prod(a.shape[row_rank:])
     tiles = math.ceil(rows / tile_rows)
     panels_outermost = columns > rows or terms * columns * 4 > _CACHED_BYTES
+    # Where each row holds all its batches, going through those first reads `a` in order.
+    batches = math.prod(stage.shape[:batch_rank])
+    is_interleaved = (batch_rank, row_rank) == (1, 2) and 0 < a.strides[0] < a.strides[1]
+    is_interleaved &= batches * terms * columns * 4 <= _CACHED_BATCH_BYTES
+    panels_outermost &= not is_interleaved
     # A network's weights come from main memory. The tiles of a panel share out fetching the next.
     prefetch_step = math.ceil(width / tiles) if is_packed and panels_outermost else 0
     kernel = ContractionKernel(
@@ -51,15 +56,21 @@ def contraction_step(stage: Stage, core: Contraction, binding: Binding, target: 
         panel_stride=panel_stride,
         is_packed=is_packed,
         panels_outermost=panels_outermost,
+        inner_batches=binding.size(batches) if is_interleaved else 1,
         prefetch_step=prefetch_step if prefetch_step <= _LINE_ELEMENTS else 0,
         epilogue=binding.epilogue(stage, row_rank, row_rank),
     )
-    batches = math.prod(stage.shape[:batch_rank])
     panels = math.ceil(columns / width)
     tasks = batches * tiles * panels
     cost = tasks * tile_rows * tile_vectors * (terms // 2 + kernel.epilogue.formula.cost)
     accesses = [Access(a, row_rank), Access(b, batch_rank), *epilogue_accesses(stage, row_rank)]
-    if panels_outermost and panels > 1:
+    if is_interleaved:
+        by_row = [
+            access._replace(view=access.view.permuted((1, 0, 2)), rank=1) for access in accesses
+        ]
+        by_row[1] = Access(b, 0)
+        sweep = Sweep(rows, rows, tile_rows, batches * panels, by_row)
+    elif panels_outermost and panels > 1:
         sweep = Sweep(batches * rows, rows, rows, tiles * panels, accesses)
     else:
         sweep = Sweep(batches * rows, rows, tile_rows, panels, accesses)
@@ -136,12 +147,10 @@ def _packed(b: View, batch_rank: int, width: int) -> tuple[View, int]:
     Returns the first panel, and the distance to the next.
     """
     batch, depth, columns = b.shape[:batch_rank], b.shape[batch_rank:-1], b.shape[-1]
-    panels, source = math.ceil(columns / width), b.buffer.contents
-    assert source is not None
+    panels = math.ceil(columns / width)
 
     def pack(weights: Sequence[Array]) -> Array:
-        flat = np.ascontiguousarray(source(weights)).reshape(-1)
-        matrix = as_strided(flat[b.offset :], b.shape, [4 * stride for stride in b.strides])
+        matrix = b.elements(weights)
         if columns % width:
             matrix = np.pad(matrix, [(0, 0)] * (matrix.ndim - 1) + [(0, -columns % width)])
         return np.moveaxis(matrix.reshape(*batch, *depth, panels, width), -2, batch_rank)

@@ -7,6 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
 from tapeflow.backends.native.codegen.operands import POSITION
 from tapeflow.core.dtypes import Array, Shape
 
@@ -48,6 +51,13 @@ class View(NamedTuple):
 
     def with_axes(self, axes: Sequence[tuple[int, int]], skip: int = 0) -> View:
         return View.of(self.buffer, axes, self.offset + skip)
+
+    def elements(self, weights: Sequence[Array]) -> Array:
+        """Return the values of a view whose buffer has `contents`."""
+        assert self.buffer.contents is not None
+        flat = np.ascontiguousarray(self.buffer.contents(weights)).reshape(-1)
+        strides = [stride * flat.itemsize for stride in self.strides]
+        return as_strided(flat[self.offset :], self.shape, strides)
 
     def at_home(self) -> View:
         """Return the same elements as a view of the buffer that owns their memory."""

@@ -37,6 +37,8 @@ class ContractionKernel:
     is_packed: bool
     # Which operand stays in cache: a panel of `b` meets all rows, or some rows meet all panels.
     panels_outermost: bool
+    # If not 1, the count of batches, and some rows meet all of them before the next rows do.
+    inner_batches: Size
     # How far each step of the depth reads ahead into the next panel, in elements; 0 for not at all.
     prefetch_step: int
     epilogue: Epilogue
@@ -52,7 +54,11 @@ class ContractionKernel:
         whole_panels, rest = columns // width, columns % width
         for task in k.loop(k.begin, k.end):
             batch, within = task // (tiles * panels), task % (tiles * panels)
-            if self.panels_outermost:
+            if self.inner_batches != 1:
+                batches = args.size(self.inner_batches)
+                tile, batch = task // (batches * panels), task // panels % batches
+                panel = task % panels
+            elif self.panels_outermost:
                 panel, tile = within // tiles, within % tiles
             else:
                 tile, panel = within // panels, within % panels

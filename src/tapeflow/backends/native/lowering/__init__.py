@@ -19,10 +19,10 @@ import_modules_of(__name__)
 
 
 def lower_graph(
-    graph: Graph, target: Target
+    graph: Graph, target: Target, *, is_generic: bool = False
 ) -> tuple[list[Buffer], list[Stage | HostStage], list[Buffer]]:
     """Return the buffers of the graph's inputs, its stages, and the buffers of its outputs."""
-    schedule, uses = Schedule(target), graph.use_counts()
+    schedule, uses = Schedule(target, is_generic=is_generic), graph.use_counts()
     inputs = [Buffer(value.shape, value.dtype, is_external=True) for value in graph.inputs]
     known = {value: load(b.whole()) for value, b in zip(graph.inputs, inputs, strict=True)}
     for index, value in enumerate(graph.weights):

@@ -8,11 +8,19 @@ from tapeflow.backends.native.lowering.matrices import contract
 from tapeflow.backends.native.lowering.reduction import reduce_axes, reduce_last
 from tapeflow.backends.native.lowering.registry import lowering
 from tapeflow.backends.native.lowering.windows import PaddedImage, by_phase, padded_for_phases
+from tapeflow.backends.native.lowering.winograd import convolve_tiles, tile_side
 from tapeflow.backends.native.schedule import Schedule
 from tapeflow.backends.native.stages import Depthwise
 from tapeflow.backends.native.views import View
 from tapeflow.core.graph import Node, Value
-from tapeflow.ops.windows import CHANNELS_FIRST, Phase, Window, convolution_window, output_shape
+from tapeflow.ops.windows import (
+    CHANNELS_FIRST,
+    Phase,
+    Window,
+    convolution_window,
+    output_shape,
+    phases,
+)
 
 # The depthwise kernel keeps a row of taps in registers. A wider filter is a plain reduction.
 _WIDEST_UNROLLED_FILTER = 16
@@ -33,8 +41,15 @@ def convolve(
     schedule: Schedule, out: Value, x: Expression, filter: Expression, **attrs: Any
 ) -> Expression:
     window = _window(x.shape, filter.shape, attrs)
+    return _correlate(schedule, x, schedule.view(filter), window)
+
+
+def _correlate(schedule: Schedule, x: Expression, weights: View, window: Window) -> Expression:
+    side = tile_side(schedule, x.shape[0], window, weights)
+    if side is not None:
+        return convolve_tiles(schedule, x, weights, window, side)
     patches = PaddedImage(schedule, x, [window]).patches(window)
-    return contract(schedule, patches, schedule.view(filter), len(window) + 1)
+    return contract(schedule, patches, weights, len(window) + 1)
 
 
 @lowering("Conv2DBackpropInput", accepts=_is_channels_last)
@@ -43,12 +58,12 @@ def backprop_input(
     schedule: Schedule, out: Value, dy: Expression, filter: Expression, **attrs: Any
 ) -> Expression:
     window = _window(out.shape, filter.shape, attrs)
-    padded, weights, rank = (
-        padded_for_phases(schedule, dy, window),
-        schedule.view(filter),
-        len(window),
-    )
-    swapped = weights.permuted((*range(rank), rank + 1, rank))
+    rank = len(window)
+    swapped = schedule.view(filter).permuted((*range(rank), rank + 1, rank))
+    if all(slide.stride == 1 for slide in window):
+        (only,) = phases(window)
+        return _correlate(schedule, dy, swapped.sliced(*only.taps), only.window)
+    padded = padded_for_phases(schedule, dy, window)
 
     def compute(phase: Phase) -> Expression:
         return contract(
