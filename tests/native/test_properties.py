@@ -89,6 +89,20 @@ def test_pools(data, op, size, strides, pad):
     check(data, lambda x, y: op(x + y, size, strides, pad, rounding), image, ())
 
 
+@given(st.data(), pairs(3), st.sampled_from(["same", "valid"]), st.booleans())
+def test_max_pools_after_a_bias_and_a_relu(data, size, pad, overlaps):
+    image = (data.draw(st.integers(1, 2)), data.draw(SIZES), data.draw(SIZES), data.draw(WIDTHS))
+    strides = 1 if overlaps else size
+    check(data, lambda x, y: tf.max_pool(tf.relu(x + y), size, strides, pad), image, image[-1:])
+
+
+@given(st.data(), SIZES, WIDTHS, pairs(3), st.sampled_from([tf.sin, tf.relu, tf.transpose]))
+def test_work_on_tiled_tensors(data, rows, columns, reps, op):
+    whole = (rows * reps[0], columns * reps[1])
+    other = data.draw(st.sampled_from([whole, whole[1:], (whole[0], 1), ()]))
+    check(data, lambda x, y: op(tf.tile(x, reps) * y) + op(tf.tile(x, reps)), (rows, columns), other)
+
+
 @given(st.data(), WIDTHS, WIDTHS, WIDTHS, st.booleans(), st.booleans())
 def test_matrix_products(data, rows, depth, columns, flip_a, flip_b):
     batches = st.sampled_from([(), (1,), (3,), (2, 1), (2, 3)])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tapeflow.compiler import simplify
 from tapeflow.compiler.batch_norm import fold_batch_norm
 from tapeflow.compiler.hoisting import hoist
+from tapeflow.compiler.pool_gradients import shrink_pool_gradients
 from tapeflow.compiler.shared_weights import merge_summed_products
 from tapeflow.core.backend import Backend
 from tapeflow.core.graph import Graph, Runner
@@ -20,6 +21,7 @@ PASSES = (
     simplify.drop_dead_code,
     fold_batch_norm,
     merge_summed_products,
+    shrink_pool_gradients,
     simplify.fold_constants,
     simplify.share_repeated_calls,
     simplify.drop_dead_code,

@@ -33,6 +33,7 @@ class Schedule:
         # The nodes whose work is being scheduled.
         self.origins: dict[Node, None] = {}
         self._copies: dict[View | Expression, View] = {}
+        self._padded: dict[tuple[View | Expression, str, str], View] = {}
         self._numbers = itertools.count()
 
     def store(self, target: View, expression: Expression, *, early: bool = False) -> None:
@@ -49,6 +50,18 @@ class Schedule:
         stage.stores[target] = expression
         stage.origins |= self.origins
         self._writers[target.buffer].append(stage)
+
+    def store_together(self, stores: dict[View, Expression]) -> None:
+        """Like `store`, for expressions of the same inputs, which should be read only once."""
+        if not all(map(self._joinable, stores.values())):
+            shape = next(iter(stores)).shape
+            stage = Stage((next(self._numbers),), shape, None, stores, dict(self.origins))
+            self.stages.append(stage)
+            for buffer in dict.fromkeys(target.buffer for target in stores):
+                self._writers[buffer].append(stage)
+            return
+        for target, expression in stores.items():
+            self.store(target, expression)
 
     def place(self, target: View, expression: Expression) -> None:
         """Like `store`, but a buffer that is laid out like `target` moves there, with no copy."""
@@ -148,16 +161,25 @@ class Schedule:
         """Return `expression` inside a border. Its producer writes straight into the interior."""
         if not any(map(any, margins)):
             return self.view(expression)
+        # A convolution and its filter's gradient pad the same image.
+        key = expression.view or expression, str(list(map(tuple, margins))), repr(float(fill))
+        if key in self._padded:
+            return self._padded[key]
         sizes = list(zip(expression.shape, margins, strict=True))
         whole = Buffer(tuple(size + sum(pair) for size, pair in sizes), expression.dtype).whole()
         inside = [slice(before, before + size) for size, (before, _) in sizes]
         self.store(whole.sliced(*inside), expression)
         # The border is filled on every run, since other buffers use these bytes in between.
-        for axis, cut in enumerate(inside):
-            for side in (slice(cut.start), slice(cut.stop, None)):
-                strip = whole.sliced(*inside[:axis], side)
-                self.store(strip, constant(fill, expression.dtype, strip.shape))
+        self.fill_around(whole, inside, fill)
+        self._padded[key] = whole
         return whole
+
+    def fill_around(self, whole: View, inside: Sequence[slice], fill: float) -> None:
+        for axis, cut in enumerate(inside):
+            start, stop, _ = cut.indices(whole.shape[axis])
+            for side in (slice(start), slice(stop, None)):
+                strip = whole.sliced(*inside[:axis], side)
+                self.store(strip, constant(fill, whole.buffer.dtype, strip.shape))
 
     def _latest_writer(self, expression: Expression) -> Stage | HostStage | None:
         writers = (stage for view in expression.views() for stage in self._writers[view.buffer])

@@ -1,11 +1,13 @@
 """From a graph's nodes to stages."""
 
+import math
 from collections.abc import Sequence
 from operator import itemgetter
 
 from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.expressions import Expression, constant, load
 from tapeflow.backends.native.lowering.registry import ANY, can_lower, rule_for
+from tapeflow.backends.native.lowering.repeats import computed_once, lower_split
 from tapeflow.backends.native.schedule import HEAVIEST_EXPRESSION, Schedule
 from tapeflow.backends.native.stages import HostStage, Stage
 from tapeflow.backends.native.views import Buffer
@@ -41,7 +43,8 @@ def lower_graph(
         earlier = (origin for x in node.inputs.values() for origin in inlined.get(x, ()))
         schedule.origins = dict.fromkeys((*earlier, node))
         for value, result in zip(node.outputs, _lower(schedule, node, known), strict=True):
-            assert (result.shape, result.dtype) == (value.shape, value.dtype), node.op
+            assert (math.prod(result.shape), result.dtype) == (value.size, value.dtype), node.op
+            result = computed_once(schedule, result)
             is_inlined = uses[value] <= 1 and result.weight <= HEAVIEST_EXPRESSION
             known[value] = result if is_inlined or _is_scaling(result) else schedule.settled(result)
             if known[value].arguments:
@@ -49,7 +52,7 @@ def lower_graph(
     outputs = []
     for value in graph.outputs:
         schedule.origins = inlined.get(value, {})
-        outputs.append(schedule.export(known[value]))
+        outputs.append(schedule.export(schedule.reshaped(known[value], value.shape)))
     return inputs, schedule.stages, outputs
 
 
@@ -62,6 +65,9 @@ def _is_scaling(expression: Expression) -> bool:
 
 def _lower(schedule: Schedule, node: Node, known: dict[Value, Expression]) -> Sequence[Expression]:
     inputs = {key: known[value] for key, value in node.inputs.items()}
+    if can_lower(node) and (split := lower_split(schedule, node, inputs)) is not None:
+        return [split]
+    inputs = {key: schedule.reshaped(x, node.inputs[key].shape) for key, x in inputs.items()}
     if not can_lower(node):
         return schedule.call_host(node, list(inputs.values()))
     result = rule_for(node)(schedule, node.outputs[0], **regroup_lists(inputs), **node.attrs)

@@ -23,7 +23,7 @@ def elementwise(
 ) -> None:
     """Register `formula(**inputs, **attrs)`, which gets its inputs broadcast already."""
 
-    @lowering(name, dtypes, accepts)
+    @lowering(name, dtypes, accepts, is_elementwise=True)
     def rule(schedule: Schedule, out: Value, **arguments: Any) -> Expression:
         for key, item in arguments.items():
             if isinstance(item, Expression):

@@ -1,18 +1,21 @@
 """Lowering of pools and their gradients, as reductions over a window's taps."""
 
 import math
+from itertools import product
 from typing import Any
 
 from tapeflow.backends.cpu.pooling import NO_PIXEL, pixel_counts, pixel_numbers
-from tapeflow.backends.native.expressions import Expression, load
+from tapeflow.backends.native.expressions import Expression, constant, load
 from tapeflow.backends.native.lowering.reduction import first_match_candidates, reduce_last
 from tapeflow.backends.native.lowering.registry import lowering
 from tapeflow.backends.native.lowering.windows import PaddedImage, by_phase, padded_for_phases
 from tapeflow.backends.native.schedule import Schedule
-from tapeflow.backends.native.views import View
+from tapeflow.backends.native.views import Buffer, View
 from tapeflow.core.dtypes import Shape
 from tapeflow.core.graph import Value
 from tapeflow.ops.windows import Phase, Window, pool_window
+
+_MOST_UNROLLED_TAPS = 9
 
 
 @lowering("MaxPool")
@@ -44,6 +47,8 @@ def max_pool_grad(
     **attrs: Any,
 ) -> Expression:
     window = pool_window("MaxPoolGrad", out.shape, **attrs)
+    if _has_separate_windows(window):
+        return _hand_to_winners(schedule, dy, schedule.view(input), output, window)
     pixels = schedule.table(pixel_numbers(window))
     seen = PaddedImage(schedule, input, [window], -math.inf).taps(window)
     numbers = PaddedImage(schedule, load(pixels), [window], NO_PIXEL).taps(window)
@@ -61,6 +66,39 @@ def max_pool_grad(
         return reduce_last(schedule, "sum", won, len(window))
 
     return by_phase(schedule, out.shape, window, compute)
+
+
+def _has_separate_windows(window: Window) -> bool:
+    is_small = math.prod(slide.taps for slide in window) <= _MOST_UNROLLED_TAPS
+    return is_small and all(
+        (slide.stride, slide.dilation, slide.before) == (slide.taps, 1, 0) and slide.after <= 0
+        for slide in window
+    )
+
+
+def _hand_to_winners(
+    schedule: Schedule, dy: Expression, image: View, maxima: Expression, window: Window
+) -> Expression:
+    """The winning taps are found along with the maxima, so that the image need not be kept."""
+    cuts = [
+        (
+            slice(None),
+            *(slice(t, s.outputs * s.stride, s.stride) for t, s in zip(tap, window, strict=True)),
+        )
+        for tap in product(*(range(slide.taps) for slide in window))
+    ]
+    maxima, winners = schedule.settled(maxima), constant(-1, "int32", dy.shape)
+    for tap, cut in reversed(list(enumerate(cuts))):
+        seen = load(image.sliced(*cut))
+        is_winner = seen.compare("==", maxima).apply("or", seen.apply("is_nan", dtype="bool"))
+        winners = is_winner.select(winners.like(tap), winners)
+    winners, dy = schedule.settled(winners), schedule.settled(dy)
+    whole = Buffer(image.shape, "float32").whole()
+    shares = (winners.compare("==", tap).select(dy, 0) for tap in range(len(cuts)))
+    schedule.store_together(dict(zip((whole.sliced(*cut) for cut in cuts), shares, strict=True)))
+    covered = [slice(None), *(slice(slide.outputs * slide.stride) for slide in window)]
+    schedule.fill_around(whole, covered, 0)
+    return load(whole)
 
 
 @lowering("AvgPoolGrad")

@@ -16,13 +16,18 @@ class Lowering(NamedTuple):
     rule: Callable[..., Expression | list[Expression]]
     dtypes: Sequence[str]
     accepts: Callable[[Node], bool]
+    is_elementwise: bool
 
 
 _lowerings: dict[str, Lowering] = {}
 
 
 def lowering(
-    name: str, dtypes: Sequence[str] = FLOAT, accepts: Callable[[Node], bool] = lambda _: True
+    name: str,
+    dtypes: Sequence[str] = FLOAT,
+    accepts: Callable[[Node], bool] = lambda _: True,
+    *,
+    is_elementwise: bool = False,
 ) -> Callable[[Rule], Rule]:
     """Register `rule(schedule, out, **inputs, **attrs)`, where `out` is the first output's value.
 
@@ -32,7 +37,7 @@ def lowering(
 
     def register(rule: Rule) -> Rule:
         assert name not in _lowerings, f"{name} has two lowerings"
-        _lowerings[name] = Lowering(rule, dtypes, accepts)
+        _lowerings[name] = Lowering(rule, dtypes, accepts, is_elementwise)
         return rule
 
     return register
@@ -50,6 +55,10 @@ def can_lower(node: Node) -> bool:
 
 def rule_for(node: Node) -> Callable[..., Expression | list[Expression]]:
     return _lowerings[node.kernel.kernel_name].rule
+
+
+def is_elementwise(node: Node) -> bool:
+    return _lowerings[node.kernel.kernel_name].is_elementwise
 
 
 def has_one_dtype(node: Node) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tapeflow.backends.native.expressions import Expression, load
 from tapeflow.backends.native.lowering.registry import ANY, has_one_dtype, lowering
+from tapeflow.backends.native.lowering.repeats import merged_if_free
 from tapeflow.backends.native.schedule import Schedule
 from tapeflow.backends.native.views import Buffer, View
 from tapeflow.core.graph import Value
@@ -41,7 +42,7 @@ def tile(schedule: Schedule, out: Value, x: Expression, *, reps: Sequence[int]) 
     repeated = schedule.broadcast(
         spaced, tuple(chain.from_iterable(zip(reps, x.shape, strict=True)))
     )
-    return schedule.reshaped(repeated, out.shape)
+    return merged_if_free(schedule, repeated, out.shape)
 
 
 @lowering("Slice", ANY)
