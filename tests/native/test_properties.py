@@ -100,7 +100,9 @@ def test_max_pools_after_a_bias_and_a_relu(data, size, pad, overlaps):
 def test_work_on_tiled_tensors(data, rows, columns, reps, op):
     whole = (rows * reps[0], columns * reps[1])
     other = data.draw(st.sampled_from([whole, whole[1:], (whole[0], 1), ()]))
-    check(data, lambda x, y: op(tf.tile(x, reps) * y) + op(tf.tile(x, reps)), (rows, columns), other)
+    check(
+        data, lambda x, y: op(tf.tile(x, reps) * y) + op(tf.tile(x, reps)), (rows, columns), other
+    )
 
 
 @given(st.data(), WIDTHS, WIDTHS, WIDTHS, st.booleans(), st.booleans())
