@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import tapeflow as tf
 from tapeflow.backends.native.codegen.cache import current_target
+from tapeflow.backends.native.lowering import panels
 from tapeflow.backends.native.steps import describe_steps
 from tests.native.plans import traced_graph
 from tests.native.test_properties import _each_vector_width, check  # noqa: F401
@@ -41,6 +42,27 @@ def test_work_on_a_rearranged_product(data, order, sizes):
         return tf.relu(y.reshape((-1, y.shape[-1])) + bias) + y.reshape((-1, y.shape[-1]))
 
     check(data, f, (*sizes, 3), (), (sizes[1], 3, 17))
+
+
+@FEWER
+@given(st.data(), st.sampled_from([5, 48, 288]), st.sampled_from([67, 128]), *[st.booleans()] * 2)
+def test_products_in_panels_and_strips(data, rows, columns, flip_a, flip_b):
+    depth = data.draw(st.sampled_from([1, 7, 48]))
+    a = data.draw(st.sampled_from([(), (2,)])) + ((depth, rows) if flip_a else (rows, depth))
+    b = (columns, depth) if flip_b else (depth, columns)
+
+    def f(bias, a, b):
+        return tf.matmul(a, b, flip_a, flip_b) + bias
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(panels, "_SMALLEST_COPIED", 0)
+        patch.setattr(panels, "_FEWEST_MET", 0)
+        check(data, f, (columns,), a, b)
+
+
+def test_a_deep_product_in_panels_is_still_cut_into_parts(rng):
+    a, b = (tf.tensor(rng.integers(-8, 9, (4096, size)) / 4) for size in (48, 128))
+    check_against_cpu(lambda a, b: tf.matmul(a, b, True) + 1, a, b)
 
 
 def test_heads_are_merged_by_the_product_that_makes_them():

@@ -8,7 +8,7 @@ its gradient, and padding or concatenation into whatever produces the parts.
 
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from tapeflow.backends.native.codegen.target import Target
@@ -32,6 +32,8 @@ class Schedule:
         self._writers: defaultdict[Buffer, list[Stage | HostStage]] = defaultdict(list)
         # The nodes whose work is being scheduled.
         self.origins: dict[Node, None] = {}
+        # For each right operand, the rows of all the products that have used it so far.
+        self.rows_met: Counter[View] = Counter()
         self._copies: dict[View | Expression, View] = {}
         self._padded: dict[tuple[View | Expression, str, str], View] = {}
         self._numbers = itertools.count()

@@ -3,6 +3,7 @@
 import math
 
 from tapeflow.backends.native.expressions import Expression, load
+from tapeflow.backends.native.lowering.panels import gathered, laid_out
 from tapeflow.backends.native.lowering.reduction import combine_parts, largest_divisor
 from tapeflow.backends.native.lowering.registry import lowering
 from tapeflow.backends.native.schedule import Schedule
@@ -56,7 +57,10 @@ def matmul(
     # Trailing batch axes that share one b count as more rows.
     own = max((axis + 1 for axis in range(len(batch)) if right.strides[axis]), default=0)
     right = right.with_axes([*right.axes[:own], *right.axes[-2:]])
-    return contract(schedule, left.broadcast((*batch, *left.shape[-2:])), right, 1)
+    left = left.broadcast((*batch, *left.shape[-2:]))
+    if own == 0 and (operands := laid_out(schedule, left, right)):
+        return gathered(schedule, contract(schedule, *operands, 1), out.shape)
+    return contract(schedule, left, right, 1)
 
 
 def _matrices(view: View, is_transposed: bool) -> View:
