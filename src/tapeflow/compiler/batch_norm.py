@@ -1,28 +1,15 @@
 """The pass that takes batch normalisation apart, and folds it into a convolution where it can."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
 
 from tapeflow.compiler.hoisting import steady_values
+from tapeflow.compiler.nodes import Nodes
 from tapeflow.compiler.simplify import constant_value, rewrite
 from tapeflow.core.dtypes import FLOATS
 from tapeflow.core.graph import Graph, Node, Value
-from tapeflow.core.kernel_registry import stock_kernel
 from tapeflow.core.tensor import as_tensor
-from tapeflow.ops.checks import broadcast_shape
 
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
-
-
-class _Nodes(list[Node]):
-    def add(self, name: str, attrs: dict[str, Any] | None = None, **inputs: Value) -> Value:
-        """Append an elementwise kernel, or a reshape."""
-        shapes = {key: value.shape for key, value in inputs.items()}
-        shape = attrs["shape"] if attrs else broadcast_shape(name, **shapes)
-        y = Value(shape, next(iter(inputs.values())).dtype)
-        self.append(Node(stock_kernel(name), dict(inputs.items()), attrs or {}, (y,)))
-        return y
 
 
 def fold_batch_norm(graph: Graph) -> Graph:
@@ -44,35 +31,34 @@ def fold_batch_norm(graph: Graph) -> Graph:
             producers[node.outputs[0]] = node
         if node.op != "FusedBatchNorm":
             return None
-        dtype, inputs, nodes = node.outputs[0].dtype, node.inputs, _Nodes()
+        dtype, inputs, nodes = node.outputs[0].dtype, node.inputs, Nodes()
         if dtype not in FLOATS or any(value.dtype != dtype for value in inputs.values()):
             return None
         epsilon = as_tensor("batch_norm", node.attrs.get("variance_epsilon", 0.001), dtype)
-        gain = nodes.add(
-            "Rsqrt", x=nodes.add("Add", a=inputs["variance"], b=constant_value(epsilon))
+        gain = nodes.elementwise(
+            "Rsqrt", x=nodes.elementwise("Add", a=inputs["variance"], b=constant_value(epsilon))
         )
         if "scale" in inputs:
-            gain = nodes.add("Multiply", a=gain, b=inputs["scale"])
+            gain = nodes.elementwise("Multiply", a=gain, b=inputs["scale"])
         if convolution := foldable_convolution(node):
             return nodes, [_fold(nodes, convolution, gain, inputs["mean"], inputs.get("offset"))]
-        y = nodes.add("Multiply", a=nodes.add("Sub", a=inputs["x"], b=inputs["mean"]), b=gain)
-        return nodes, [nodes.add("Add", a=y, b=inputs["offset"]) if "offset" in inputs else y]
+        y = nodes.elementwise(
+            "Multiply", a=nodes.elementwise("Sub", a=inputs["x"], b=inputs["mean"]), b=gain
+        )
+        return nodes, [
+            nodes.elementwise("Add", a=y, b=inputs["offset"]) if "offset" in inputs else y
+        ]
 
     return rewrite(graph, rule)
 
 
-def _fold(
-    nodes: _Nodes, convolution: Node, gain: Value, mean: Value, offset: Value | None
-) -> Value:
+def _fold(nodes: Nodes, convolution: Node, gain: Value, mean: Value, offset: Value | None) -> Value:
     """Scale the filter in place of the output, which leaves only a bias to add."""
     filter, (x,) = convolution.inputs["filter"], convolution.outputs
     channels = filter.shape[-1:] if convolution.op == "Conv2D" else filter.shape[-2:]
-    scaled = nodes.add("Multiply", a=filter, b=nodes.add("Reshape", {"shape": channels}, x=gain))
-    y = Value(x.shape, x.dtype)
-    nodes.append(
-        replace(convolution, inputs={**convolution.inputs, "filter": scaled}, outputs=(y,))
-    )
-    shift = nodes.add("Multiply", a=mean, b=gain)
+    scaled = nodes.elementwise("Multiply", a=filter, b=nodes.reshaped(gain, channels))
+    y = nodes.again(convolution, {"filter": scaled}, x.shape)
+    shift = nodes.elementwise("Multiply", a=mean, b=gain)
     if offset is None:
-        return nodes.add("Sub", a=y, b=shift)
-    return nodes.add("Add", a=y, b=nodes.add("Sub", a=offset, b=shift))
+        return nodes.elementwise("Sub", a=y, b=shift)
+    return nodes.elementwise("Add", a=y, b=nodes.elementwise("Sub", a=offset, b=shift))

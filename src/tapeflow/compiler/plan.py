@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 from tapeflow.compiler import simplify
 from tapeflow.compiler.batch_norm import fold_batch_norm
+from tapeflow.compiler.dilations import restore_dilations
 from tapeflow.compiler.hoisting import hoist
+from tapeflow.compiler.joins import move_work_before_joins
 from tapeflow.compiler.pool_gradients import shrink_pool_gradients
 from tapeflow.compiler.shared_weights import merge_summed_products
+from tapeflow.compiler.transposes import sink_transposes
 from tapeflow.core.backend import Backend
 from tapeflow.core.graph import Graph, Runner
 from tapeflow.core.replay import Replay
@@ -18,8 +21,14 @@ from tapeflow.core.variable import Variable, load_values, store_values
 PASSES = (
     simplify.broadcast_fills,
     simplify.drop_identities,
+    simplify.drop_empty_parts,
+    simplify.drop_dead_code,
+    sink_transposes,
+    simplify.drop_dead_code,
+    restore_dilations,
     simplify.drop_dead_code,
     fold_batch_norm,
+    move_work_before_joins,
     merge_summed_products,
     shrink_pool_gradients,
     simplify.fold_constants,

@@ -6,6 +6,7 @@ from typing import Any
 
 from tapeflow.core.arrays import to_array
 from tapeflow.core.graph import Graph, Node, Value
+from tapeflow.core.inputs import flatten_lists
 from tapeflow.core.kernel_registry import stock_kernel
 from tapeflow.core.replay import run_node
 from tapeflow.core.tensor import Tensor, wrap
@@ -49,6 +50,24 @@ def drop_identities(graph: Graph) -> Graph:
             if (x.shape, x.dtype) == (y.shape, y.dtype):
                 return [], [x]
         return None
+
+    return rewrite(graph, rule)
+
+
+def drop_empty_parts(graph: Graph) -> Graph:
+    """Leave the empty tensors out of each concatenation."""
+
+    def rule(node: Node) -> tuple[list[Node], Sequence[Value]] | None:
+        if node.op != "Concat" or any(
+            x.dtype != node.outputs[0].dtype for x in node.inputs.values()
+        ):
+            return None
+        parts = [x for x in node.inputs.values() if x.size]
+        if len(parts) == 1:
+            return [], parts
+        if len(parts) in (0, len(node.inputs)):
+            return None
+        return [replace(node, inputs=flatten_lists({"tensors": parts}))], node.outputs
 
     return rewrite(graph, rule)
 

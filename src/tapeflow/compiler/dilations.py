@@ -1,0 +1,77 @@
+"""The pass that gives a dilated convolution back its own form.
+
+TensorFlow writes one as a plain convolution between `SpaceToBatchND` and `BatchToSpaceND`, which
+copy the whole image twice.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from tapeflow.compiler.nodes import ELEMENTWISE, Nodes
+from tapeflow.compiler.simplify import rewrite
+from tapeflow.core.graph import Graph, Node, Value
+from tapeflow.ops.windows import CHANNELS_FIRST, convolution_window
+
+_WINDOW_ATTRS = ("strides", "pad", "dilations", "dim_rounding_mode")
+
+
+def restore_dilations(graph: Graph) -> Graph:
+    uses = graph.use_counts()
+    producers: dict[Value, Node] = {}
+
+    def rule(node: Node) -> tuple[list[Node], Sequence[Value]] | None:
+        if node.op != "BatchToSpaceND":
+            producers.update({y: node for y in node.outputs if uses[y] == 1})
+            return None
+        chain = _chain_to(node.inputs["x"], producers)
+        if len(chain) < 2 or not _is_dilated(chain[0], chain[1], node):
+            return None
+        (spread, convolution, *rest), (out,), nodes = chain, node.outputs, Nodes()
+        sides = zip(spread.attrs["paddings"], node.attrs["crops"], strict=True)
+        # Cropping an output is the same as padding less.
+        margins = [(pad[0] - crop[0], pad[1] - crop[1]) for pad, crop in sides]
+        if min(map(min, margins)) < 0 or not out.size:
+            return None
+        y = nodes.again(
+            convolution,
+            {"x": spread.inputs["x"]},
+            out.shape,
+            pad=((0, 0), *margins, (0, 0)),
+            dilations=tuple(node.attrs["block_shape"]),
+            dim_rounding_mode=None,
+        )
+        for earlier, step in zip(chain[1:], rest, strict=False):
+            image = {key: y for key, x in step.inputs.items() if x in earlier.outputs}
+            y = nodes.again(step, image, out.shape)
+        return nodes, [y]
+
+    return rewrite(graph, rule)
+
+
+def _chain_to(value: Value, producers: Mapping[Value, Node]) -> list[Node]:
+    """Return the nodes that lead to `value`: any two, then work with one operand per channel."""
+    chain: list[Node] = []
+    while (node := producers.get(value)) is not None and node.op in ELEMENTWISE:
+        images = [x for x in node.inputs.values() if any(size != 1 for size in x.shape[:-1])]
+        if [x.shape for x in images] != [value.shape]:
+            return []
+        chain.insert(0, node)
+        (value,) = images
+    if node is None or node.inputs.get("x") not in producers:
+        return []
+    return [producers[node.inputs["x"]], node, *chain]
+
+
+def _is_dilated(spread: Node, convolution: Node, collect: Node) -> bool:
+    if spread.op != "SpaceToBatchND" or convolution.op not in ("Conv2D", "DepthwiseConv2dNative"):
+        return False
+    blocks, attrs = tuple(collect.attrs["block_shape"]), convolution.attrs
+    if len(blocks) != 2 or tuple(spread.attrs["block_shape"]) != blocks:
+        return False
+    if attrs.get("data_format") in CHANNELS_FIRST:
+        return False
+    x, filter = convolution.inputs["x"], convolution.inputs["filter"]
+    settings = {name: attrs[name] for name in _WINDOW_ATTRS if name in attrs}
+    return all(
+        (slide.stride, slide.dilation, slide.before, slide.after) == (1, 1, 0, 0)
+        for slide in convolution_window("conv2d", x.shape, filter.shape, **settings)
+    )
