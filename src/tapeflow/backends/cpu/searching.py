@@ -1,5 +1,7 @@
 """Kernels that rank, match or look up values."""
 
+import math
+
 import numpy as np
 
 from tapeflow.backends.cpu.conversion import alike
@@ -8,6 +10,10 @@ from tapeflow.core.kernel_registry import kernel
 from tapeflow.ops.checks import axis_index, choice
 from tapeflow.ops.searching import top_count
 
+# Top-k sorts everything, unless there are more values than this, and this many for each result.
+_SHORT_SORT = 2048
+_VALUES_PER_RESULT = 32
+
 
 @kernel("TopK")
 def topk(x: Array, *, k: int = 1, sorted: bool = True) -> list[Array]:
@@ -15,10 +21,30 @@ def topk(x: Array, *, k: int = 1, sorted: bool = True) -> list[Array]:
     if k == 1:
         indices = x.argmax(-1, keepdims=True)
     else:
+        is_few = x.size > _SHORT_SORT and 0 < k * _VALUES_PER_RESULT <= x.shape[-1]
+        places = _contenders(x, k) if is_few else None
+        values = x if places is None else np.take_along_axis(x, places, -1)
         # Sorting backwards keeps ties in order without negating, which int32's minimum defies.
-        ascending = np.argsort(x[..., ::-1], -1, kind="stable")
-        indices = x.shape[-1] - 1 - ascending[..., ::-1][..., :k]
+        ascending = np.argsort(values[..., ::-1], -1, kind="stable")
+        indices = values.shape[-1] - 1 - ascending[..., ::-1][..., :k]
+        indices = indices if places is None else np.take_along_axis(places, indices, -1)
     return [np.take_along_axis(x, indices, -1), indices.astype(np.int32)]
+
+
+def _contenders(x: Array, k: int) -> Array:
+    """Return rising positions along the last axis, among which are those of the `k` largest.
+
+    Each row is cut into groups. The `k` largest lie in the `k` groups with the largest maxima, of
+    which the earlier win a tie, or in the few values after the last group.
+    """
+    length = x.shape[-1]
+    size = math.isqrt(length // k) * 2
+    count = length // size
+    maxima = x[..., : count * size].reshape(*x.shape[:-1], count, size).max(-1)
+    best = np.sort(topk(maxima, k=k)[1], -1)
+    grouped = (best[..., None].astype(np.intp) * size + np.arange(size)).reshape(*x.shape[:-1], -1)
+    rest = np.arange(count * size, length)
+    return np.concatenate([grouped, np.broadcast_to(rest, (*x.shape[:-1], len(rest)))], -1)
 
 
 @kernel("Unique", data_dependent_shape=True)
