@@ -1,4 +1,4 @@
-"""Choosing the loops of elementwise and reduction stages."""
+"""Choosing the loops of elementwise, lookup and reduction stages."""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tapeflow.backends.native.binding import Binding, Step, column_stride
 from tapeflow.backends.native.codegen.elementwise import ElementwiseKernel
+from tapeflow.backends.native.codegen.lookup import LookupKernel, PickOperands
 from tapeflow.backends.native.codegen.operands import Columns, Operand
 from tapeflow.backends.native.codegen.reduction import (
     ColumnReductionKernel,
@@ -13,7 +14,8 @@ from tapeflow.backends.native.codegen.reduction import (
     RowReductionKernel,
 )
 from tapeflow.backends.native.pruning import loaded_views
-from tapeflow.backends.native.stages import Reduction, Stage
+from tapeflow.backends.native.shuffling_steps import shuffling_step
+from tapeflow.backends.native.stages import Lookup, Reduction, Stage
 from tapeflow.backends.native.sweeps import Access, Sweep, epilogue_accesses
 from tapeflow.backends.native.views import View, merged_axes
 from tapeflow.core.dtypes import Shape
@@ -35,14 +37,48 @@ class _Split(NamedTuple):
 
 
 def elementwise_step(stage: Stage, binding: Binding, lanes: int) -> Step:
+    if (step := shuffling_step(stage, binding, lanes)) is not None:
+        return step
     split = _split(stage.shape, _epilogue_views(stage))
     epilogue = binding.epilogue(stage, split.row_rank, split.column_axis)
     kernel = ElementwiseKernel(Columns(binding.size(split.columns), _TASK_ELEMENTS), epilogue)
-    rows = math.prod(stage.shape[: split.row_rank])
-    per_vector = epilogue.formula.cost + _ACCESS_COST * len(epilogue.operands)
-    cost = rows * math.ceil(split.columns / lanes) * per_vector
-    accesses = epilogue_accesses(stage, len(stage.shape))
-    sweep = Sweep(rows * split.columns, split.columns, _TASK_ELEMENTS, 1, accesses)
+    return _row_step(stage, kernel, binding, split.columns, lanes)
+
+
+def lookup_step(stage: Stage, core: Lookup, binding: Binding, lanes: int) -> Step:
+    split = _split(stage.shape, [core.origins, *core.tables, *_epilogue_views(stage)])
+
+    def describe(view: View) -> Operand:
+        return binding.operand(view, split.row_rank, column_stride(view, split.column_axis))
+
+    picks = tuple(
+        PickOperands(tuple(map(describe, offsets)), None if share is None else describe(share))
+        for offsets, share in core.picks
+    )
+    columns = Columns(binding.size(split.columns), _TASK_ELEMENTS)
+    epilogue = binding.epilogue(stage, split.row_rank, split.column_axis)
+    kernel = LookupKernel(describe(core.origins), picks, columns, epilogue)
+    is_gathered = any(pick.offsets[0].column for pick in picks)
+    loads = math.prod(len(pick.offsets) for pick in picks) * (lanes if is_gathered else 1)
+    reads = [Access(core.source, 0), *(Access(view, len(stage.shape)) for view in core.tables)]
+    return _row_step(stage, kernel, binding, split.columns, lanes, loads + _ACCESS_COST, reads)
+
+
+def _row_step(
+    stage: Stage,
+    kernel: ElementwiseKernel | LookupKernel,
+    binding: Binding,
+    columns: int,
+    lanes: int,
+    core_cost: int = 0,
+    core_reads: Sequence[Access] = (),
+) -> Step:
+    """Return the step of a kernel whose tasks are blocks of one row."""
+    epilogue, elements = kernel.epilogue, math.prod(stage.shape)
+    per_vector = core_cost + epilogue.formula.cost + _ACCESS_COST * len(epilogue.operands)
+    cost = elements // columns * math.ceil(columns / lanes) * per_vector
+    accesses = [*core_reads, *epilogue_accesses(stage, len(stage.shape))]
+    sweep = Sweep(elements, columns, _TASK_ELEMENTS, 1, accesses)
     return Step(kernel, binding.arguments, sweep.tiles, cost, sweep=sweep)
 
 

@@ -67,7 +67,29 @@ class TileOutput(NamedTuple):
         return iter((self.products, self.patches, self.weights))
 
 
-Core = Reduction | Contraction | Depthwise | Transform | TileOutput
+class Pick(NamedTuple):
+    """An int32 offset for each element; or two, and the share of what the second finds."""
+
+    offsets: tuple[View, ...]
+    share: View | None = None
+
+
+class Lookup(NamedTuple):
+    """Each element comes from `source`, at its place in `origins` plus the offset of every pick."""
+
+    source: View
+    origins: View
+    picks: tuple[Pick, ...]
+
+    @property
+    def tables(self) -> list[View]:
+        return [view for pick in self.picks for view in (*pick.offsets, pick.share) if view]
+
+    def views(self) -> Iterator[View]:
+        return iter((self.source, *self.tables))
+
+
+Core = Reduction | Contraction | Depthwise | Transform | TileOutput | Lookup
 
 
 @dataclass(eq=False)

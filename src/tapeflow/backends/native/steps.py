@@ -3,16 +3,18 @@
 import math
 from typing import NamedTuple
 
+from tapeflow.backends.native.aliasing import without_copies
 from tapeflow.backends.native.binding import Binding, Step
 from tapeflow.backends.native.chains import chained
 from tapeflow.backends.native.codegen.target import Target
-from tapeflow.backends.native.loop_steps import elementwise_step, reduction_step
+from tapeflow.backends.native.loop_steps import elementwise_step, lookup_step, reduction_step
 from tapeflow.backends.native.lowering import lower_graph
 from tapeflow.backends.native.pruning import loaded_views, needed_stages
 from tapeflow.backends.native.stages import (
     Contraction,
     Depthwise,
     HostStage,
+    Lookup,
     Reduction,
     Stage,
     TileOutput,
@@ -39,7 +41,7 @@ def describe_steps(graph: Graph, target: Target, *, is_generic: bool = False) ->
         _describe(stage, target, is_generic)._replace(profile=_profile(stage))
         if isinstance(stage, Stage)
         else stage
-        for stage in needed_stages(stages, outputs)
+        for stage in without_copies(needed_stages(stages, outputs))
     ]
     return Steps(inputs, steps if is_generic else chained(steps, get_num_threads()), outputs)
 
@@ -57,6 +59,8 @@ def _describe(stage: Stage, target: Target, is_generic: bool) -> Step:
     is_fill = stage.core is None and not loaded_views(stage.stores.values())
     binding = Binding(is_generic=is_generic or is_fill)
     match stage.core:
+        case Lookup():
+            return lookup_step(stage, stage.core, binding, target.lanes)
         case Reduction():
             return reduction_step(stage, stage.core, binding, target.lanes)
         case Contraction():

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 
-from tapeflow.backends.native.codegen import vector_math
+from tapeflow.backends.native.codegen import powers, vector_math
 from tapeflow.backends.native.codegen.values import Vector
 
 
@@ -41,6 +41,9 @@ OPERATIONS: dict[str, Callable[..., Vector]] = {
     "subtract": operator.sub,
     "multiply": operator.mul,
     "divide": operator.truediv,
+    "power": powers.power,
+    "floor_divide": powers.floor_divide,
+    "modulo": powers.modulo,
     "negate": operator.neg,
     "abs": abs,
     "maximum": maximum,
@@ -80,5 +83,7 @@ COSTS = {
     **dict.fromkeys(("exp", "expm1", "elu"), 16),
     **dict.fromkeys(("log", "sin", "cos", "tanh", "sigmoid"), 30),
     **dict.fromkeys(("log1p", "erf"), 40),
+    **dict.fromkeys(("floor_divide", "modulo"), 50),
     "softplus": 60,
+    "power": 120,
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from tapeflow.backends.native.codegen.values import Int, Vector
+from tapeflow.backends.native.codegen.values import Index, Int, Vector
 
 if TYPE_CHECKING:
     from tapeflow.backends.native.codegen.dsl import Builder
@@ -35,22 +35,24 @@ class Pointer:
 
     def load(self, stride: Int = 1, mask: Vector | None = None) -> Vector:
         """Load a vector whose lanes lie `stride` elements apart. Masked-off lanes are arbitrary."""
-        k, (element, suffix, align) = self.k, _STORED[self.dtype]
-        stored = f"<{k.lanes} x {element}>"
+        k, (element, _, align) = self.k, _STORED[self.dtype]
         if stride == 0:
-            name = k.splat(element, k.emit(f"load {element}, ptr {self.name}"))
-        elif stride == 1 and mask is None:
-            name = k.emit(f"load {stored}, ptr {self.name}, align {align}")
-        else:
-            kind, address, address_suffix = self._addresses(stride, "load", "gather")
-            intrinsic = f"llvm.masked.{kind}.v{k.lanes}{suffix}.{address_suffix}"
-            lanes = str(mask or k.constant(True, "bool"))
-            name = k.call(
-                stored, intrinsic, address, f"i32 {align}", lanes, f"{stored} zeroinitializer"
-            )
-        if self.dtype == "bool":
-            name = k.emit(f"icmp ne {stored} {name}, zeroinitializer")
-        return Vector(k, name, self.dtype)
+            return self._loaded(k.splat(element, k.emit(f"load {element}, ptr {self.name}")))
+        if stride == 1 and mask is None:
+            whole = f"load <{k.lanes} x {element}>, ptr {self.name}, align {align}"
+            return self._loaded(k.emit(whole))
+        return self._masked_load(*self._addresses(stride, "load", "gather"), mask)
+
+    def gather(self, offsets: Vector, mask: Vector | None = None) -> Vector:
+        """Load each lane from its own offset."""
+        k = self.k
+        name = k.emit(f"getelementptr {_STORED[self.dtype][0]}, ptr {self.name}, {offsets}")
+        return self._masked_load("gather", f"<{k.lanes} x ptr> {name}", f"v{k.lanes}p0", mask)
+
+    def index(self) -> Index:
+        """Load one int32."""
+        k = self.k
+        return Index(k, k.emit(f"sext i32 {k.emit(f'load i32, ptr {self.name}')} to i64"))
 
     def store(self, value: Vector, stride: Int = 1, mask: Vector | None = None) -> None:
         k, (element, suffix, align) = self.k, _STORED[self.dtype]
@@ -67,6 +69,20 @@ class Pointer:
     def prefetch(self) -> None:
         """Ask for this cache line in the second-level cache. Any address is safe."""
         self.k.call("void", "llvm.prefetch.p0", f"ptr {self.name}", "i32 0", "i32 2", "i32 1")
+
+    def _masked_load(
+        self, kind: str, address: str, address_suffix: str, mask: Vector | None
+    ) -> Vector:
+        k, (element, suffix, align) = self.k, _STORED[self.dtype]
+        stored, lanes = f"<{k.lanes} x {element}>", str(mask or k.constant(True, "bool"))
+        intrinsic = f"llvm.masked.{kind}.v{k.lanes}{suffix}.{address_suffix}"
+        arguments = address, f"i32 {align}", lanes, f"{stored} zeroinitializer"
+        return self._loaded(k.call(stored, intrinsic, *arguments))
+
+    def _loaded(self, name: str) -> Vector:
+        if self.dtype == "bool":
+            name = self.k.emit(f"icmp ne <{self.k.lanes} x i8> {name}, zeroinitializer")
+        return Vector(self.k, name, self.dtype)
 
     def _addresses(self, stride: Int, contiguous: str, strided: str) -> tuple[str, str, str]:
         k = self.k

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -25,6 +26,7 @@ _CONVERSIONS = {
     ("bool", "int32"): "zext",
     ("bool", "float32"): "uitofp",
     ("int32", "float32"): "sitofp",
+    ("int32", "float64"): "sitofp",
     ("float32", "float64"): "fpext",
     ("float64", "float32"): "fptrunc",
     ("float64", "int32"): "fptosi",
@@ -209,8 +211,12 @@ class Vector:
     def rotated(self, by: int) -> Vector:
         """Return the lanes moved `by` places down."""
         lanes = self.k.lanes
-        order = ", ".join(f"i32 {(lane + by) % lanes}" for lane in range(lanes))
-        shuffle = f"shufflevector {self}, {self.type} poison, <{lanes} x i32> <{order}>"
+        return self.shuffled(self, [(lane + by) % lanes for lane in range(lanes)])
+
+    def shuffled(self, other: Vector, order: Sequence[int]) -> Vector:
+        """Pick lanes by number. Those of `other` count on from the last of `self`."""
+        numbers = ", ".join(f"i32 {lane}" for lane in order)
+        shuffle = f"shufflevector {self}, {other}, <{len(order)} x i32> <{numbers}>"
         return Vector(self.k, self.k.emit(shuffle), self.dtype)
 
 

@@ -39,7 +39,7 @@ def exp(x: Vector) -> Vector:
 
 def _exp_in_range(x: Vector) -> Vector:
     k, (steps, power, rest) = x.k, _reduced(x)
-    mantissa = rest.multiply_add(rest.multiply_add(_polynomial(rest, _exp_tail()), 1), 1)
+    mantissa = rest.multiply_add(rest.multiply_add(polynomial(rest, _exp_tail()), 1), 1)
     if k.target.name == "avx512":
         # Every lane, in the current rounding mode.
         arguments = str(mantissa), str(steps), str(mantissa), "i16 -1", "i32 4"
@@ -77,7 +77,7 @@ def log(x: Vector) -> Vector:
     exponent = is_subnormal.select(power - _MANTISSA_BITS, power).to("float32")
     # log(1 + e) = 2 atanh(s) with s = e / (2 + e); and 2s = e - s * e keeps the first term exact.
     s = excess / (excess + 2)
-    tail = s * s * _polynomial(s * s, [2 / n for n in (3, 5, 7, 9)])
+    tail = s * s * polynomial(s * s, [2 / n for n in (3, 5, 7, 9)])
     result = exponent.multiply_add(_LN2_LOW, s.multiply_add(tail - excess, excess))
     result = exponent.multiply_add(_LN2_HIGH, result)
     special = x.compare("==", 0).select(-math.inf, (x < 0).select(math.nan, x))
@@ -98,11 +98,11 @@ def softplus(x: Vector) -> Vector:
 
 def erf(x: Vector) -> Vector:
     size = abs(x).at_most(_ERF_LIMIT)
-    near = size.multiply_add(_polynomial(size * size, _erf_excess()), size)
+    near = size.multiply_add(polynomial(size * size, _erf_excess()), size)
     # The complement is below 0.16 here, so its last three bits do not count.
-    logarithm = _polynomial(size - 1, _log2_erfc())
+    logarithm = polynomial(size - 1, _log2_erfc())
     shifted = logarithm + _ROUNDER
-    mantissa = _polynomial(logarithm - (shifted - _ROUNDER), _exp2())
+    mantissa = polynomial(logarithm - (shifted - _ROUNDER), _exp2())
     scale = _power_of_two(shifted.bits_as("int32"))
     far = (-mantissa).multiply_add(scale, 1)
     return (size < 1).select(near, far).intrinsic("copysign", x)
@@ -126,8 +126,8 @@ def _sine(size: Vector, quarter_turns: int) -> Vector:
         angle = turns.multiply_add(-part / 2, angle)
     angle = angle.to("float32")
     square = angle * angle
-    sine = (angle * square).multiply_add(_polynomial(square, _sine_tail()), angle)
-    cosine = square.multiply_add(_polynomial(square, _cosine_tail()), 1)
+    sine = (angle * square).multiply_add(polynomial(square, _sine_tail()), angle)
+    cosine = square.multiply_add(polynomial(square, _cosine_tail()), 1)
     quadrant = shifted.bits_as("int32") + quarter_turns
     value = (quadrant & 1).to("bool").select(cosine, sine)
     return (value.bits_as("int32") ^ ((quadrant << 30) & _SIGN_BIT)).bits_as("float32")
@@ -152,7 +152,7 @@ def _with_huge_angles(name: str, x: Vector, usual: Vector) -> Vector:
 def _split_exponential(x: Vector) -> tuple[Vector, Vector]:
     """Return an integer `power` and a `fraction`, with exp(x) = 2**power * (1 + fraction)."""
     _, power, rest = _reduced(x)
-    return power, (rest * rest).multiply_add(_polynomial(rest, _exp_tail()), rest)
+    return power, (rest * rest).multiply_add(polynomial(rest, _exp_tail()), rest)
 
 
 def _reduced(x: Vector) -> tuple[Vector, Vector, Vector]:
@@ -191,7 +191,7 @@ _erf_excess = _fitted(lambda s: math.erf(s**0.5) / s**0.5 - 1, 6, 0, 1)
 _log2_erfc = _fitted(lambda t: math.log2(math.erfc(1 + t)), 8, 0, _ERF_LIMIT - 1)
 
 
-def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     """Evaluate a polynomial whose constant term comes first."""
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):

@@ -6,6 +6,7 @@ from operator import itemgetter
 
 from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.expressions import Expression, constant, load
+from tapeflow.backends.native.lowering.gathering import with_index_checks
 from tapeflow.backends.native.lowering.registry import ANY, can_lower, rule_for
 from tapeflow.backends.native.lowering.repeats import computed_once, lower_split
 from tapeflow.backends.native.schedule import HEAVIEST_EXPRESSION, Schedule
@@ -24,6 +25,7 @@ def lower_graph(
     graph: Graph, target: Target, *, is_generic: bool = False
 ) -> tuple[list[Buffer], list[Stage | HostStage], list[Buffer]]:
     """Return the buffers of the graph's inputs, its stages, and the buffers of its outputs."""
+    graph = with_index_checks(graph)
     schedule, uses = Schedule(target, is_generic=is_generic), graph.use_counts()
     inputs = [Buffer(value.shape, value.dtype, is_external=True) for value in graph.inputs]
     known = {value: load(b.whole()) for value, b in zip(graph.inputs, inputs, strict=True)}

@@ -14,6 +14,8 @@ from tapeflow.backends.native.views import positions
 from tapeflow.core.graph import Node, Value
 from tapeflow.ops.activation import DEFAULT_LEAK, SELU_ALPHA, SELU_SCALE
 
+_SMALL_POWERS = (1, 2, 3, 4)
+
 
 def elementwise(
     name: str,
@@ -52,18 +54,28 @@ def _clip(x: Expression, clip_value_min: float, clip_value_max: float) -> Expres
     return x.apply("maximum", low).apply("minimum", high)
 
 
-def _has_small_whole_exponent(node: Node) -> bool:
+def _has_known_power(node: Node) -> bool:
     exponent = node.inputs["b"].constant
-    if exponent is None or exponent.size != 1 or not has_one_dtype(node):
-        return False
-    return exponent._array().item() in (1, 2, 3, 4)
+    is_literal = exponent is not None and exponent.size == 1
+    is_small = exponent is not None and is_literal and exponent._array().item() in _SMALL_POWERS
+    return has_one_dtype(node) and (is_small or node.outputs[0].dtype == "float32")
 
 
 def _power(a: Expression, b: Expression) -> Expression:
+    if b.op != "constant" or b.value not in (0.5, *_SMALL_POWERS):
+        return a.apply("power", b)
+    if b.value == 0.5:
+        return a.apply("sqrt")
     result = a
     for _ in range(int(b.value) - 1):
         result = result.apply("multiply", a)
     return result
+
+
+def _floor_div(a: Expression, b: Expression) -> Expression:
+    if a.dtype == "int32":
+        return a.apply("floor_divide", b)
+    return a.apply("divide", b).apply("floor").cast("int32")
 
 
 def _leaky_relu(x: Expression, alpha: float | None = None) -> Expression:
@@ -97,7 +109,9 @@ for _name, _relation in [
 elementwise("RealDiv", _binary("divide"))
 elementwise("Minimum", _binary("minimum"), NUMERIC)
 elementwise("Maximum", _binary("maximum"), NUMERIC)
-elementwise("Pow", _power, NUMERIC, _has_small_whole_exponent)
+elementwise("Pow", _power, NUMERIC, _has_known_power)
+elementwise("FloorDiv", _floor_div, NUMERIC, _inputs_agree("a", "b"))
+elementwise("Mod", _binary("modulo"), NUMERIC)
 elementwise("Neg", _unary("negate"), NUMERIC)
 elementwise("Abs", _unary("abs"), NUMERIC)
 elementwise("Square", _unary("square"), NUMERIC)

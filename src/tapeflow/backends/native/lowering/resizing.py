@@ -1,81 +1,120 @@
-"""Lowering of enlargements by whole factors, which need no table of indices."""
+"""Lowering of resizes and their gradients, which look pixels up in a table per axis."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tapeflow.backends.cpu.resizing import Stretch, stretches
 from tapeflow.backends.native.expressions import Expression, load
-from tapeflow.backends.native.lowering.registry import ANY, has_one_dtype, lowering
+from tapeflow.backends.native.lowering.gathering import fits_offsets, lookup_source
+from tapeflow.backends.native.lowering.reduction import reduce_axes
+from tapeflow.backends.native.lowering.registry import ANY, lowering
 from tapeflow.backends.native.schedule import Schedule
-from tapeflow.backends.native.views import Buffer, View
-from tapeflow.core.dtypes import Shape
-from tapeflow.core.graph import Node, Value
+from tapeflow.backends.native.stages import Lookup, Pick
+from tapeflow.backends.native.views import View
+from tapeflow.core.dtypes import Array, Shape
+from tapeflow.core.graph import Value
+
+# With fewer channels than this, a vector takes in several pixels, each lane with its own offset.
+_FEWEST_CHANNELS = 5
+# The old pixel of each new one; or the two around it, and the share of the second.
+Pixels = Callable[[Stretch], Sequence[Array]]
 
 
-def _has_whole_factors(node: Node) -> bool:
-    changed = stretches(node.kernel.kernel_name, node.inputs["images"].shape, **node.attrs)
-    return has_one_dtype(node) and all(map(_repeats_pixels, changed))
-
-
-def _repeats_pixels(stretch: Stretch) -> bool:
-    repeated = np.arange(stretch.old).repeat(stretch.new // stretch.old)
-    return not stretch.align_corners and np.array_equal(stretch.nearest(), repeated)
-
-
-@lowering("ResizeNearestNeighbor", ANY, _has_whole_factors)
+@lowering("ResizeNearestNeighbor", ANY, fits_offsets)
 def resize_nearest(schedule: Schedule, out: Value, images: Expression, **attrs: Any) -> Expression:
-    batch, height, width, channels = images.shape
-    spread = schedule.reshaped(images, (batch, height, 1, width, 1, channels))
-    shape = (batch, height, out.shape[1] // height, width, out.shape[2] // width, channels)
-    return schedule.reshaped(schedule.broadcast(spread, shape), out.shape)
+    changed = stretches("resize_nearest_neighbor", images.shape, **attrs)
+    return _resized(schedule, images, changed, lambda stretch: [stretch.nearest()])
 
 
-@lowering("ResizeBilinear", accepts=_has_whole_factors)
+@lowering("ResizeBilinear", ANY, fits_offsets)
 def resize_bilinear(schedule: Schedule, out: Value, images: Expression, **attrs: Any) -> Expression:
-    for stretch in stretches("resize_bilinear", images.shape, **attrs):
-        images = _interpolate(schedule, images, stretch)
+    changed = stretches("resize_bilinear", images.shape, **attrs)
+    return _resized(schedule, images.cast("float32"), changed, Stretch.neighbors)
+
+
+@lowering("ResizeNearestNeighborGrad", accepts=fits_offsets)
+def resize_nearest_grad(
+    schedule: Schedule, out: Value, dy: Expression, images: Expression, **attrs: Any
+) -> Expression:
+    for stretch in _backwards(dy.shape, out.shape, attrs):
+        dy = _summed_into(schedule, dy, stretch, stretch.nearest(), np.ones(stretch.new))
+    return dy
+
+
+@lowering("ResizeBilinearGrad", accepts=fits_offsets)
+def resize_bilinear_grad(
+    schedule: Schedule, out: Value, dy: Expression, images: Expression, **attrs: Any
+) -> Expression:
+    for stretch in _backwards(dy.shape, out.shape, attrs):
+        first, second, share = stretch.neighbors()
+        dy = _summed_into(schedule, dy, stretch, np.r_[first, second], np.r_[1 - share, share])
+    return dy
+
+
+def _resized(
+    schedule: Schedule, images: Expression, changed: Sequence[Stretch], pixels: Pixels
+) -> Expression:
+    # Lane-by-lane loads are slow, so they get a pass of their own where the rows are fewest.
+    is_narrow = images.shape[-1] < _FEWEST_CHANNELS
+    for together in [[stretch] for stretch in changed] if is_narrow else [changed]:
+        if together:
+            tables = {stretch.axis: pixels(stretch) for stretch in together}
+            images = _looked_up(schedule, images, tables)
     return images
 
 
-def _interpolate(schedule: Schedule, images: Expression, stretch: Stretch) -> Expression:
-    """Fill each gap between two old pixels with the same run of shares."""
-    axis, factor = stretch.axis, stretch.new // stretch.old
-    # With half-pixel centres, the output starts half way through the gap before the first pixel.
-    start = factor // 2 if stretch.half_pixel_centers else 0
-    skipped = factor - start
-    offset = 0.5 if stretch.half_pixel_centers else 0
-    shares = ((np.arange(factor) + start + offset) / factor - offset) % 1
+def _looked_up(
+    schedule: Schedule, images: Expression, tables: dict[int, Sequence[Array]]
+) -> Expression:
+    source = lookup_source(schedule, images)
+    axes = source.axes
+    for axis, (first, *_) in tables.items():
+        axes[axis] = (len(first), 0)
+    shape, within = tuple(size for size, _ in axes), np.zeros(1, int)
+    if 2 in tables and shape[3] < _FEWEST_CHANNELS:
+        within, axes[3] = np.arange(shape[3]) * source.strides[3], (shape[3], 0)
 
-    framed = _with_edges_repeated(schedule, schedule.view(images), axis)
-    before, after = framed.axes[:axis], framed.axes[axis + 1 :]
-    step = framed.strides[axis]
-    gaps = [*before, (stretch.old + 1, step), (factor, 0), *after]
-    first, second = (load(framed.with_axes(gaps, skip)) for skip in (0, step))
-    table = schedule.table(shares.astype(np.float32).reshape(-1, *(1 for _ in after)))
-    share = load(table.broadcast(first.shape))
-    if not shares.all():
-        # A pixel that is only copied must not take on its neighbour's NaN.
-        second = share.compare("==", 0).select(first, second)
-    blended = first.apply("add", second.apply("subtract", first).apply("multiply", share))
+    def spread(values: Array, axis: int) -> View:
+        return schedule.table(values[:, None] if axis == 1 else values).broadcast(shape)
 
-    shape = _resized(framed.shape, axis, (stretch.old + 1) * factor)
-    whole = schedule.view(schedule.reshaped(schedule.settled(blended), shape))
-    return load(_part(whole, axis, skipped, skipped + stretch.new))
-
-
-def _with_edges_repeated(schedule: Schedule, images: View, axis: int) -> View:
-    size = images.shape[axis]
-    framed = Buffer(_resized(images.shape, axis, size + 2), "float32").whole()
-    for target, source, count in ((1, 0, size), (0, 0, 1), (size + 1, size - 1, 1)):
-        part = load(_part(images, axis, source, source + count))
-        schedule.store(_part(framed, axis, target, target + count), part)
-    return framed
+    picks = []
+    for axis, found in tables.items():
+        offsets = [
+            (old[:, None] * source.strides[axis] + within).astype(np.int32) for old in found[:2]
+        ]
+        shares = [x.astype(np.float32)[:, None].repeat(len(within), 1) for x in found[2:]]
+        views = [spread(table, axis) for table in (*offsets, *shares)]
+        picks.append(Pick(tuple(views[:2]), *views[2:]))
+    return schedule.compute(
+        Lookup(source, source.with_axes(axes), tuple(picks)), shape, images.dtype
+    )
 
 
-def _part(view: View, axis: int, start: int, stop: int) -> View:
-    return view.sliced(*[slice(None)] * axis, slice(start, stop))
+def _backwards(dy: Shape, images: Shape, attrs: dict[str, Any]) -> list[Stretch]:
+    return stretches("resize", images, **{**attrs, "size": dy[1:3]})[::-1]
 
 
-def _resized(shape: Shape, axis: int, size: int) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
+def _summed_into(
+    schedule: Schedule, dy: Expression, stretch: Stretch, pixels: Array, weights: Array
+) -> Expression:
+    """Add slice `i % new` of `dy`, times `weights[i]`, to the old pixel `pixels[i]`.
+
+    Each old pixel collects its terms in turns, so no two threads add to one sum.
+    """
+    order = np.argsort(pixels, kind="stable")
+    turns = np.arange(len(order)) - np.searchsorted(pixels[order], pixels[order])
+    sources = np.zeros((stretch.old, turns.max() + 1), int)
+    # A turn that has no term is marked by its negative weight.
+    factors = np.full(sources.shape, -1, np.float32)
+    sources[pixels[order], turns] = order % stretch.new
+    factors[pixels[order], turns] = weights[order]
+
+    before, after = dy.shape[: stretch.axis], dy.shape[stretch.axis + 1 :]
+    taken = _looked_up(schedule, dy, {stretch.axis: [sources.ravel()]})
+    taken = schedule.reshaped(taken, (*before, *sources.shape, *after))
+    table = schedule.table(factors.reshape(*factors.shape, *(1 for _ in after)))
+    factor = load(table.broadcast(taken.shape))
+    terms = factor.compare(">=", 0).select(taken.apply("multiply", factor), 0)
+    return reduce_axes(schedule, "sum", terms, stretch.axis + 1, (*before, stretch.old, *after))

@@ -1,0 +1,82 @@
+"""Powers, floored quotients and remainders, with the special cases that NumPy gives them.
+
+Each works in double precision, where a float32 or an int32 is exact with bits to spare.
+"""
+
+import math
+
+from tapeflow.backends.native.codegen.values import Vector
+from tapeflow.backends.native.codegen.vector_math import polynomial
+
+_MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
+_SQRT_HALF_BITS = 0x3F3504F3
+# Beyond this power of two, a float32 is 0 or infinity.
+_LARGEST_POWER = 160
+# A larger quotient times a float32 would not be exact in double precision.
+_LARGEST_EXACT_QUOTIENT = 2.0**28
+
+
+def power(a: Vector, b: Vector) -> Vector:
+    """Within one unit in the last place, and exact where the result is a float32."""
+    size = _exp2(_log2(abs(a)) * b.to("float64"))
+    # These would be 0 times infinity, or NaN, in the logarithm.
+    is_one = b.compare("==", 0) | a.compare("==", 1) | (a.compare("==", -1) & _is_infinite(b))
+    is_whole = b.intrinsic("floor").compare("==", b)
+    is_odd = is_whole & (b * 0.5).intrinsic("floor").compare("!=", b * 0.5)
+    signed = is_odd.select(size.intrinsic("copysign", a), size)
+    is_complex = (a < 0) & (a > -math.inf) & ~is_whole
+    return is_one.select(1, is_complex.select(math.nan, signed))
+
+
+def floor_divide(a: Vector, b: Vector) -> Vector:
+    """Divide integers. A divisor of 0 gives 0."""
+    quotient = (a.to("float64") / b.to("float64")).to("int32")
+    rest = a - quotient * b
+    floored = (rest.compare("!=", 0) & ((rest ^ b) < 0)).select(quotient - 1, quotient)
+    # Only by -1 can a quotient overflow, and it then wraps round.
+    return b.compare("==", 0).select(0, b.compare("==", -1).select(-a, floored))
+
+
+def modulo(a: Vector, b: Vector) -> Vector:
+    """Return the remainder that has the sign of `b`."""
+    if not a.is_float:
+        return b.compare("==", 0).select(0, a - floor_divide(a, b) * b)
+    k, wide_a, wide_b = a.k, a.to("float64"), b.to("float64")
+    quotient = wide_a / wide_b
+    rest = k.variable((wide_a - quotient.to("int32").to("float64") * wide_b).to("float32"))
+    is_ordinary = (abs(quotient) < _LARGEST_EXACT_QUOTIENT) & ~_is_infinite(b)
+    with k.when(k.any_lane(~is_ordinary), rare=True):
+        rest.value = Vector(k, k.emit(f"frem {a}, {b.name}"), a.dtype)
+    found = rest.value
+    moved = ((found < 0) ^ (b < 0)).select(found + b, found)
+    return found.compare("==", 0).select(found.intrinsic("copysign", b), moved)
+
+
+def _is_infinite(x: Vector) -> Vector:
+    return abs(x).compare("==", math.inf)
+
+
+def _log2(x: Vector) -> Vector:
+    """From a float32 that is not negative, to a float64."""
+    is_subnormal = x < 2.0 ** (1 - _EXPONENT_BIAS)
+    bits = is_subnormal.select(x * 2**_MANTISSA_BITS, x).bits_as("int32")
+    # x = 2**whole * mantissa, with the mantissa between sqrt(1/2) and sqrt(2).
+    whole = (bits - _SQRT_HALF_BITS) >> _MANTISSA_BITS
+    mantissa = (bits - (whole << _MANTISSA_BITS)).bits_as("float32").to("float64")
+    s = (mantissa - 1) / (mantissa + 1)
+    series = polynomial(s * s, [2 / math.log(2) / n for n in range(1, 15, 2)])
+    exponent = is_subnormal.select(whole - _MANTISSA_BITS, whole).to("float64")
+    special = x.compare("==", 0).select(-math.inf, x).to("float64")
+    return ((x > 0) & (x < math.inf)).select(s.multiply_add(series, exponent), special)
+
+
+def _exp2(x: Vector) -> Vector:
+    """From a float64 to a float32."""
+    x = x.at_least(-_LARGEST_POWER).at_most(_LARGEST_POWER)
+    # Shifted to be positive, so that cutting off the fraction rounds to the nearest.
+    whole = (x + (_LARGEST_POWER + 0.5)).to("int32") - _LARGEST_POWER
+    terms = [math.log(2) ** n / math.factorial(n) for n in range(10)]
+    result, half = polynomial(x - whole.to("float64"), terms), whole >> 1
+    for part in (half, whole - half):
+        result *= ((part + _EXPONENT_BIAS) << _MANTISSA_BITS).bits_as("float32").to("float64")
+    return result.to("float32")

@@ -1,0 +1,1 @@
+from tests.native.agreement import vector_width  # noqa: F401

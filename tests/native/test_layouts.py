@@ -1,0 +1,102 @@
+"""Shuffled tiles and dropped copies, against `cpu`."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tapeflow as tf
+from tests.native.agreement import assert_agrees, fewer_examples, step_names
+from tests.native.test_properties import draw_tensor
+
+pytestmark = pytest.mark.usefixtures("vector_width")
+SIZES = st.sampled_from([1, 2, 3, 4, 7, 16, 17, 35])
+
+
+def numbered(*shape):
+    return tf.tensor(np.arange(np.prod(shape)).reshape(shape) / 8)
+
+
+@fewer_examples
+@given(st.data(), st.lists(SIZES, min_size=2, max_size=3), st.sampled_from(["float32", "int32"]))
+def test_transposes_and_slices_in_steps(data, shape, dtype):
+    order = data.draw(st.permutations(range(len(shape))))
+    cuts = tuple(slice(None, None, data.draw(st.sampled_from([1, 1, 2, 3, -1, -2]))) for _ in shape)
+
+    def run(x):
+        y = tf.transpose(x[cuts], order)
+        return y + 1, tf.stack([y, y * 2, -y], -1), y > 3
+
+    assert_agrees(run, tf.cast(numbered(*shape), dtype))
+
+
+@fewer_examples
+@given(st.data(), SIZES, SIZES)
+def test_few_channels(data, pixels, channels):
+    def run(x, per_channel, per_pixel):
+        y = tf.tanh(x - per_channel) * per_pixel
+        return tf.pad(y, [(1, 0), (0, 1), (1, 2)]), tf.concat([y, per_pixel], -1)
+
+    shapes = (2, pixels + 16, channels), (channels,), (2, pixels + 16, 1)
+    assert_agrees(run, *(draw_tensor(data, shape) for shape in shapes))
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [(tf.transpose, (64, 48)), (lambda x: x[:, ::2], (9, 200)), (lambda x: x * x[0], (999, 3))],
+)
+def test_strides_and_narrow_rows_are_shuffled(function, shape):
+    assert step_names(function, numbered(*shape)) == ["Shuffling"]
+
+
+def weights(*shape):
+    return tf.tensor(np.random.default_rng(0).integers(-1, 2, shape) / 2)
+
+
+def smooth(x):
+    return tf.depthwise_conv2d(x, weights(3, 3, x.shape[-1], 1), 1, "same")
+
+
+def mix(x):
+    return tf.conv2d(x, weights(1, 1, x.shape[-1], 8), 1, "same")
+
+
+MOVES = [
+    smooth,
+    mix,
+    lambda x: smooth(x) + x,
+    lambda x: tf.max_pool(x, 2, 1, "same"),
+    lambda x: tf.concat([mix(x), x], -1),
+    lambda x: tf.concat([x, x * 2], 1),
+    lambda x: tf.stack([x + 1, x - 1])[:, 0],
+    lambda x: tf.pad(x, [(0, 0), (1, 0), (0, 2), (0, 3)], 1.5),
+    lambda x: tf.mirror_pad(x, [(0, 0), (1, 1), (1, 0), (0, 0)], "symmetric"),
+    lambda x: tf.reverse(x, 1),
+    lambda x: x[:, :, ::2],
+    lambda x: tf.transpose(x, (0, 2, 1, 3)),
+    lambda x: tf.reshape(x, (1, -1, x.shape[1], x.shape[3])),
+    lambda x: x - tf.mean(x, (1, 2), keep_dims=True),
+    lambda x: tf.image.resize_nearest_neighbor(x, (4, 5)),
+]
+
+
+@fewer_examples
+@given(st.data(), st.lists(st.sampled_from(MOVES), min_size=3, max_size=6), st.booleans())
+def test_buffers_that_move_keep_their_values(data, moves, reuse_buffers):
+    kept = data.draw(st.integers(1, len(moves)))
+
+    def run(x):
+        values = [mix(x)]
+        for move in moves:
+            values.append(move(values[-1]))
+        return tf.reshape(values[-1], [-1]), values[kept - 1] + 1
+
+    assert_agrees(run, draw_tensor(data, (2, 3, 4, 2)), reuse_buffers=reuse_buffers)
+
+
+def test_a_reshaped_output_and_a_join_of_joins_need_no_copy():
+    def run(x):
+        first = tf.concat([mix(x), mix(x[..., :1])], -1)
+        return tf.reshape(tf.concat([first, mix(first)], -1), (-1, 24))
+
+    assert step_names(run, numbered(1, 3, 4, 2)) == ["Contraction"] * 3
