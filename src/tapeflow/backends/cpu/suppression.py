@@ -1,10 +1,11 @@
 """Kernels for non-max suppression. Boxes are held as four rows: top, left, bottom and right."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tapeflow.core.dtypes import Array, Computed
+from tapeflow.core.dtypes import INT32_MAX, Array, Computed
 from tapeflow.core.kernel_registry import kernel
 
 # Candidates are compared this many at a time, so those after the last that is needed cost nothing.
@@ -38,6 +39,7 @@ def _select(
     iou_threshold: float | None = None,
     score_threshold: float | None = None,
     soft_nms_sigma: float | None = None,
+    choose: Callable[[Array, int, float], Array] | None = None,
 ) -> tuple[Array, Array]:
     limit = 0.5 if iou_threshold is None else iou_threshold
     least = np.float64(-np.inf if score_threshold is None else score_threshold)
@@ -45,20 +47,29 @@ def _select(
     most = max_output_size if limit > 0 else min(max_output_size, 1)
     candidates = np.flatnonzero(scores > least)
     if not soft_nms_sigma:
-        candidates = candidates[np.argsort(-scores[candidates], kind="stable")]
-    corners = boxes[candidates].T
+        candidates = candidates[_best_first(scores[candidates])]
+    corners = np.ascontiguousarray(boxes.take(candidates, 0).T)
     edges = np.vstack([np.minimum(corners[:2], corners[2:]), np.maximum(corners[:2], corners[2:])])
-    edges = np.ascontiguousarray(edges)
     if soft_nms_sigma:
         left = scores[candidates].astype(np.float64)
         chosen, final = _soft(edges, left, most, limit, least, soft_nms_sigma)
     else:
-        chosen = _greedy(edges, most, limit)
+        chosen = (choose or greedy)(edges, most, limit)
         final = scores[candidates[chosen]]
     return candidates[chosen].astype(np.int32), final.astype(scores.dtype)
 
 
-def _greedy(edges: Array, most: int, limit: float) -> Array:
+def _best_first(scores: Array) -> Array:
+    """Return the order of falling scores, none of them NaN. Of equal ones, the earlier is first."""
+    if scores.dtype != np.float32:
+        return np.argsort(-scores, kind="stable")
+    # With the position in its low half, a key needs no stable sort, which is ten times as slow.
+    bits = scores.view(np.int32).astype(np.int64)
+    falling = np.where(bits < 0, bits & INT32_MAX, -bits)
+    return np.sort(falling << 32 | np.arange(len(scores))) & INT32_MAX
+
+
+def greedy(edges: Array, most: int, limit: float) -> Array:
     """Return the positions of the boxes to keep, of boxes that come best first."""
     kept = np.empty(0, np.intp)
     for start in range(0, edges.shape[1], _BLOCK):

@@ -1,6 +1,6 @@
 """The default backend, which generates SIMD code for the CPU at hand."""
 
-from tapeflow.backends.native import eager  # noqa: F401
+from tapeflow.backends.native import eager, suppression  # noqa: F401
 from tapeflow.core.backend import Backend, register_backend
 from tapeflow.core.graph import Executable, Graph
 
