@@ -179,7 +179,9 @@ def test_a_prefetching_thread_does_not_disturb_a_seeded_run():
 
 
 @pytest.mark.parametrize(("batch_size", "message"), [(2, "last gradient"), (1, "loss is nan")])
-def test_a_nan_gradient_of_a_finite_loss_is_undone(batch_size, message):
+@pytest.mark.parametrize("large_state", [0, 1000], ids=["large", "small"])
+def test_a_nan_gradient_of_a_finite_loss_is_undone(batch_size, message, large_state, monkeypatch):
+    monkeypatch.setattr("tapeflow.models.loops._LARGE_STATE", large_state)
     model = line()
     model.compile("sgd", lambda y_true, y_pred: tf.sqrt(tf.square(y_pred - y_true)))
     with pytest.raises(ValueError, match=message):

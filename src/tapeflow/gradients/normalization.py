@@ -1,5 +1,6 @@
 """Gradients of normalisation."""
 
+from functools import cache
 from typing import Any
 
 from tapeflow.core.engine import run_kernel
@@ -7,6 +8,7 @@ from tapeflow.core.gradient_registry import Thunks, gradient
 from tapeflow.core.tensor import Tensor, TensorSpec
 from tapeflow.gradients.broadcasting import unbroadcast
 from tapeflow.ops.arithmetic import add_n
+from tapeflow.ops.checks import broadcast_shape
 from tapeflow.ops.normalization import response_settings
 from tapeflow.ops.slicing import pad
 from tapeflow.ops.unary import rsqrt
@@ -25,17 +27,22 @@ def batch_norm_grad(
 ) -> Thunks:
     inverse = rsqrt(variance + variance_epsilon)
     gain = inverse if scale is None else inverse * scale
+    # The sums come first, so that the rest is on one value per channel.
+    shape = broadcast_shape("batch_norm", mean=mean.shape, gain=gain.shape)
+    total = cache(lambda: unbroadcast(dy, shape))
+    # Not x - mean, which a plan would keep in memory from the forward pass.
+    moment = cache(lambda: unbroadcast(dy * (mean - x), shape))
     thunks = {
         "x": lambda: dy * gain,
-        "mean": lambda: -unbroadcast(dy * gain, mean.shape),
+        "mean": lambda: -unbroadcast(total() * gain, mean.shape),
         "variance": lambda: (
-            unbroadcast(dy * (x - mean) * gain, variance.shape) * (-0.5 * inverse * inverse)
+            unbroadcast(moment() * gain, variance.shape) * (0.5 * inverse * inverse)
         ),
     }
     if offset is not None:
         thunks["offset"] = lambda: unbroadcast(dy, offset.shape)
     if scale is not None:
-        thunks["scale"] = lambda: unbroadcast(dy * (x - mean) * inverse, scale.shape)
+        thunks["scale"] = lambda: -unbroadcast(moment() * inverse, scale.shape)
     return thunks
 
 

@@ -21,6 +21,9 @@ from tapeflow.models.progress import TrainingProgress
 if TYPE_CHECKING:
     from tapeflow.models.training import Trainable
 
+# From this many values, a look at the weights after each step is worth not keeping a second copy.
+_LARGE_STATE = 1 << 25
+
 
 class _Averages:
     """Batch averages, weighted by each batch's size, so that a ragged last one counts right."""
@@ -53,8 +56,11 @@ class _Undo:
     def __init__(self, state: list[Variable], trained: list[Variable]) -> None:
         self._state, self._trained = state, trained
         self._snapshots: deque[list[Tensor]] = deque(maxlen=2)
+        self._is_large = sum(variable.size for variable in state) > _LARGE_STATE
 
     def __enter__(self) -> None:
+        if self._is_large and self._snapshots and not self._is_ruined():
+            self._snapshots.clear()
         self._snapshots.append(load_values(self._state)[1])
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
@@ -65,10 +71,13 @@ class _Undo:
 
     def repair_weights(self) -> bool:
         """Undo a step whose gradient, though not its loss, was NaN, and say if there was one."""
-        is_ruined = not all(np.isfinite(weight._array()).all() for weight in self._trained)
+        is_ruined = self._is_ruined()
         if is_ruined and self._snapshots:
             store_values(self._state, self._snapshots.pop())
         return is_ruined
+
+    def _is_ruined(self) -> bool:
+        return not all(np.isfinite(weight._array()).all() for weight in self._trained)
 
 
 class Training:

@@ -26,7 +26,8 @@ def moments(x: TensorLike, axis: Axes = None, keep_dims: bool = False) -> Moment
     x = float_operand("moments", x)
     axes = axis_indices("moments", axis, x.shape)
     mean = x.mean(axes, keep_dims=True)
-    variance = (x - mean).square().mean(axes, keep_dims)
+    # As one op, whose gradient needs only `x`, so that no tape has to keep the differences too.
+    variance = x.squared_difference(mean).mean(axes, keep_dims)
     return Moments(mean.reshape(variance.shape), variance)
 
 

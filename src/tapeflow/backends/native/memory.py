@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import sys
 import weakref
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -12,6 +13,7 @@ from tapeflow.core.dtypes import Array, Shape
 
 Key = TypeVar("Key", bound=Hashable)
 ALIGNMENT = 64
+LARGE_ARENA = 1 << 24
 _BYTE = np.dtype(np.uint8)
 
 
@@ -89,6 +91,12 @@ class Arenas:
 
     def give_back(self, arena: tuple[Array, int]) -> None:
         self._idle.append(arena)
+
+
+def return_free_heap() -> None:
+    """Have glibc let go of what a traced call has freed, which an arena could not use."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(ctypes.c_size_t(0))
 
 
 _arenas: weakref.WeakValueDictionary[int, Arenas] = weakref.WeakValueDictionary()

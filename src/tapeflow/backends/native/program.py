@@ -76,6 +76,10 @@ class Program:
         self._slots = {buffer: slot for slot, buffer in enumerate(dict.fromkeys(outside), 1)}
         self._input_places, self._output_places = map(self._places, (self._inputs, self._outputs))
         # Eager calls keep hundreds of plans, which must not hold on to memory.
+        is_large = self._arena_bytes > memory.LARGE_ARENA
+        self._keeps_arena = not (is_generic and is_large)
+        if is_large and not is_generic:
+            memory.return_free_heap()
         self._segments = list(self._cut_into_segments(steps, lifetimes, not is_generic))
 
     def __call__(self, weights: Sequence[Tensor]) -> Runner:
@@ -115,7 +119,8 @@ class Program:
                     self._run_step_by_step(call, table, listeners.recorder)
             for slot in expired:
                 held[slot] = _VACANT
-        self._arenas.give_back(arena)
+        if self._keeps_arena:
+            self._arenas.give_back(arena)
         return [_tensor(held[slot], dtype) for slot, _, dtype in self._output_places]
 
     def _places(self, buffers: Iterable[Buffer]) -> list[_Place]:
