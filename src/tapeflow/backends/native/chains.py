@@ -67,7 +67,7 @@ def chained(steps: Sequence[Step | HostStage], threads: int) -> list[Step | Host
         if entry in taken:
             continue
         chain = None
-        if entry.link is not None and any(map(finder.is_large, entry.writes)):
+        if finder.can_start(entry):
             later = islice(entries, index + 1, index + _LONGEST_CHAIN * _LOOKAHEAD)
             chain = finder.best_chain(entry, [other for other in later if other not in taken])
         if chain is None:
@@ -88,6 +88,13 @@ class _Finder:
 
     def is_large(self, buffer: Buffer) -> bool:
         return byte_count(buffer) > _LARGE_BYTES * self._threads
+
+    def can_start(self, entry: _Entry) -> bool:
+        """Whether it writes much. A time step's share of a large stack does not count."""
+        accesses = entry.link.sweep.accesses if entry.link else ()
+        return any(
+            a.is_store and self.is_large(Buffer(a.view.shape, a.buffer.dtype)) for a in accesses
+        )
 
     def best_chain(self, first: _Entry, later: Sequence[_Entry]) -> _Chain | None:
         """Grow a chain from `first`, over steps that can wait until after it or run before it."""
