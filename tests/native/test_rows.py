@@ -2,22 +2,20 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import tapeflow as tf
-from tapeflow.backends.native.codegen.cache import current_target
 from tapeflow.backends.native.lowering import panels
-from tapeflow.backends.native.steps import describe_steps
-from tests.native.plans import traced_graph
-from tests.native.test_properties import _each_vector_width, check  # noqa: F401
+from tests.native.agreement import fewer_examples, step_names
+from tests.native.test_properties import check
 from tests.native.test_sequences import check_against_cpu, gradients_of
 
-FEWER = settings(max_examples=max(settings().max_examples // 3, 1))
+pytestmark = pytest.mark.usefixtures("vector_width")
 REDUCTIONS = st.sampled_from([tf.sum, tf.mean, tf.max, tf.min])
 
 
-@FEWER
+@fewer_examples
 @given(st.data(), REDUCTIONS, st.sampled_from([1, 15, 16, 35, 70]), st.sampled_from([9, 64, 2051]))
 def test_rows_share_an_epilogue(data, op, rows, length):
     def f(x, y):
@@ -26,7 +24,7 @@ def test_rows_share_an_epilogue(data, op, rows, length):
     check(data, f, (2, rows, length), (rows, 2), with_gradients=False)
 
 
-@FEWER
+@fewer_examples
 @given(st.data(), REDUCTIONS, st.sampled_from([32, 45, 600]), st.sampled_from([64, 192]))
 def test_columns_go_down_side_by_side(data, op, depth, columns):
     check(
@@ -34,7 +32,7 @@ def test_columns_go_down_side_by_side(data, op, depth, columns):
     )
 
 
-@FEWER
+@fewer_examples
 @given(st.data(), st.permutations(range(4)), st.lists(st.integers(1, 3), min_size=3, max_size=3))
 def test_work_on_a_rearranged_product(data, order, sizes):
     def f(x, bias, w):
@@ -44,7 +42,7 @@ def test_work_on_a_rearranged_product(data, order, sizes):
     check(data, f, (*sizes, 3), (), (sizes[1], 3, 17))
 
 
-@FEWER
+@fewer_examples
 @given(st.data(), st.sampled_from([5, 48, 288]), st.sampled_from([67, 128]), *[st.booleans()] * 2)
 def test_products_in_panels_and_strips(data, rows, columns, flip_a, flip_b):
     depth = data.draw(st.sampled_from([1, 7, 48]))
@@ -69,8 +67,7 @@ def test_heads_are_merged_by_the_product_that_makes_them():
     def f(x, w):
         return tf.transpose(x @ w, (0, 2, 1, 3)).reshape((2, 5, 48)) + 1
 
-    graph = traced_graph(f, tf.ones((2, 3, 5, 4)), tf.ones((2, 3, 4, 16)))
-    assert len(describe_steps(graph, current_target()).steps) == 1
+    assert step_names(f, tf.ones((2, 3, 5, 4)), tf.ones((2, 3, 4, 16))) == ["Contraction"]
 
 
 def test_the_gradients_of_a_transformer_block(rng):

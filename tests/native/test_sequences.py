@@ -1,25 +1,15 @@
 """Recurrent layers as plans: shared weights, stacks without copies, and vanishing gradients."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import tapeflow as tf
-from tapeflow.backends.native.codegen.cache import current_target
-from tapeflow.backends.native.codegen.machine import runnable_targets
-from tapeflow.backends.native.steps import describe_steps
-from tests.native.guards import guarded
+from tests.native.agreement import assert_agrees, step_names
 from tests.native.plans import traced_graph
-from tests.support import assert_close
 
-
-def check_against_cpu(function, *inputs, reuse_buffers=True):
-    tf.set_backend("cpu")
-    tf.set_jit_mode("never")
-    expected = function(*inputs)
-    tf.set_backend("native")
-    tf.set_jit_mode("always")
-    with guarded(reuse_buffers=reuse_buffers):
-        assert_close(tf.jit(function, strict=True)(*inputs), expected, rtol=1e-4, atol=2e-5)
+check_against_cpu = partial(assert_agrees, reuse_buffers=True, rtol=1e-4)
 
 
 def gradients_of(layer):
@@ -30,7 +20,6 @@ def gradients_of(layer):
     return run
 
 
-@pytest.mark.parametrize("target", runnable_targets())
 @pytest.mark.parametrize(
     "make",
     [
@@ -39,8 +28,7 @@ def gradients_of(layer):
         lambda: tf.layers.GRU(16),
     ],
 )
-def test_recurrent_gradients_match_cpu(make, target, rng, monkeypatch):
-    monkeypatch.setenv("TAPEFLOW_SIMD", target)
+def test_recurrent_gradients_match_cpu(make, vector_width, rng):
     layer, x = make(), tf.tensor(rng.normal(size=(3, 5, 2)))
     layer(x)
     check_against_cpu(gradients_of(layer), x)
@@ -52,7 +40,7 @@ def test_a_time_step_is_three_kernels_however_long_the_sequence():
     def steps(length):
         x = tf.ones((4, length, 3))
         layer(x)
-        return describe_steps(traced_graph(gradients_of(layer), x), current_target()).steps
+        return step_names(gradients_of(layer), x)
 
     assert len(steps(12)) - len(steps(7)) <= 3 * 5
 

@@ -19,6 +19,7 @@ from tapeflow.backends.native.stages import (
     HostStage,
     Lookup,
     Reduction,
+    SegmentSum,
     Stage,
     TileOutput,
 )
@@ -29,7 +30,7 @@ _SHORTEST_RUN = 8
 # These find each element through their views' strides, and assume nothing else of the layout.
 _STRIDED_CORES = (Reduction, Contraction, Depthwise)
 # These write each element once, in their epilogues. Any other's buffers are left as they are.
-_EPILOGUE_CORES = (*_STRIDED_CORES, Lookup, TileOutput)
+_EPILOGUE_CORES = (*_STRIDED_CORES, Lookup, SegmentSum, TileOutput)
 
 
 class _Layout(NamedTuple):

@@ -89,7 +89,26 @@ class Lookup(NamedTuple):
         return iter((self.source, *self.tables))
 
 
-Core = Reduction | Contraction | Depthwise | Transform | TileOutput | Lookup
+class Linking(NamedTuple):
+    """For each segment its first row, and then for each row the next that has the same id."""
+
+    ids: View
+
+    def views(self) -> Iterator[View]:
+        return iter((self.ids,))
+
+
+class SegmentSum(NamedTuple):
+    """For each segment, the sum of those `rows` that `links` lists for it."""
+
+    rows: View
+    links: View
+
+    def views(self) -> Iterator[View]:
+        return iter((self.rows, self.links))
+
+
+Core = Reduction | Contraction | Depthwise | Transform | TileOutput | Lookup | Linking | SegmentSum
 
 
 @dataclass(eq=False)

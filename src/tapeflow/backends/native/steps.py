@@ -10,12 +10,15 @@ from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.loop_steps import elementwise_step, lookup_step, reduction_step
 from tapeflow.backends.native.lowering import lower_graph
 from tapeflow.backends.native.pruning import loaded_views, needed_stages
+from tapeflow.backends.native.segment_steps import linking_step, segment_sum_step
 from tapeflow.backends.native.stages import (
     Contraction,
     Depthwise,
     HostStage,
+    Linking,
     Lookup,
     Reduction,
+    SegmentSum,
     Stage,
     TileOutput,
     Transform,
@@ -61,6 +64,10 @@ def _describe(stage: Stage, target: Target, is_generic: bool) -> Step:
     match stage.core:
         case Lookup():
             return lookup_step(stage, stage.core, binding, target.lanes)
+        case Linking():
+            return linking_step(stage, stage.core, binding)
+        case SegmentSum():
+            return segment_sum_step(stage, stage.core, binding, target.lanes)
         case Reduction():
             return reduction_step(stage, stage.core, binding, target.lanes)
         case Contraction():

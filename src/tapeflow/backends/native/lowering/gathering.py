@@ -12,6 +12,7 @@ from functools import reduce
 from tapeflow.backends.cpu.indices import check_coordinate_values, check_indices
 from tapeflow.backends.native.expressions import Expression, load
 from tapeflow.backends.native.lowering.registry import ANY, can_lower, lowering
+from tapeflow.backends.native.lowering.scattering import SCATTERS, scatter_check
 from tapeflow.backends.native.lowering.striding import sliced
 from tapeflow.backends.native.schedule import Schedule
 from tapeflow.backends.native.stages import Lookup, Pick
@@ -90,7 +91,7 @@ def _repeated(axes: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def with_index_checks(graph: Graph) -> Graph:
-    """Check each gather's indices where generated code stops anyway: as late as can be."""
+    """Check indices where generated code stops anyway: as late as can be."""
     nodes: list[Node] = []
     checks: list[Node] = []
     for node in graph.nodes:
@@ -100,6 +101,8 @@ def with_index_checks(graph: Graph) -> Graph:
         # Constant indices passed the reference kernel's check when they were traced.
         elif node.op in ("GatherV2", "GatherNd") and node.inputs["indices"].constant is None:
             checks.append(_check_for(node))
+        elif node.op in SCATTERS:
+            checks.append(scatter_check(node))
         nodes.append(node)
     return replace(graph, nodes=nodes + checks)
 
