@@ -133,9 +133,9 @@ class _Finder:
         private = {b for b in written if not b.is_external and self._users[b].issubset(members)}
         passed = sum(map(byte_count, written & read))
         most = min(link.sweep.tiles for link in links if link is links[0] or link.reads)
+        weights = sum(byte_count(b) for b in read - written if not self._is_swept(b, links))
         bands = max(math.ceil(passed / _BAND_BYTES / self._threads), _BANDS_PER_THREAD)
         banding = Banding(links, private, max(min(bands * self._threads, most), 2))
-        weights = sum(byte_count(b) for b in read - written if not self._is_swept(b, links))
         if banding.cached_bytes + weights > _MOST_BYTES or banding.window_bytes > WINDOW_BYTES:
             return None
         # A private buffer is neither fetched before it is written, nor written back.

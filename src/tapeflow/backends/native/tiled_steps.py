@@ -7,7 +7,7 @@ import numpy as np
 
 from tapeflow.backends.native.binding import Binding, Step, column_stride
 from tapeflow.backends.native.codegen.contraction import ContractionKernel
-from tapeflow.backends.native.codegen.depthwise import DepthwiseKernel
+from tapeflow.backends.native.codegen.depthwise import DepthwiseKernel, Taps
 from tapeflow.backends.native.codegen.operands import Columns
 from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.stages import Contraction, Depthwise, Stage
@@ -24,6 +24,7 @@ _CACHED_BYTES = 256 * 1024
 _CACHED_BATCH_BYTES = 640 * 1024
 _LINE_ELEMENTS = 16
 _CHANNEL_BLOCK = 256
+_TALLEST_PAIRED_FILTER = 5
 
 
 def contraction_step(stage: Stage, core: Contraction, binding: Binding, target: Target) -> Step:
@@ -83,30 +84,43 @@ def depthwise_step(stage: Stage, core: Depthwise, binding: Binding, target: Targ
     batch_stride, row_stride, pixel_stride, _ = image.strides
     strides = (batch_stride, row_stride * down.stride, pixel_stride * across.stride)
     origins = image.with_axes(list(zip(stage.shape[:3], strides, strict=True)))
+    # Two rows of outputs share most of their inputs, if the registers hold both and their weights.
+    paired = (target.registers - 1) // 2 - across.taps
+    is_dense = (down.stride, down.dilation) == (1, 1) and 1 < down.taps <= _TALLEST_PAIRED_FILTER
+    rows = 2 if is_dense and height > 1 and paired >= 4 and not binding.is_generic else 1
+    most = min(_MOST_TILE_ROWS, paired) if rows == 2 else _MOST_TILE_ROWS
     pixels = min(
-        _row_choices(min(width, _MOST_TILE_ROWS), binding.is_generic),
+        _row_choices(min(width, most), binding.is_generic),
         key=lambda count: math.ceil(width / count) * (count + 2),
     )
-    depth = (row_stride * down.dilation, pixel_stride)
+    depth = (row_stride, pixel_stride)
     kernel = DepthwiseKernel(
         image=binding.operand(origins, 3, column_stride(image, 3), depth),
         weights=binding.operand(weights, 0, column_stride(weights, 2), weights.strides[:2]),
+        height=binding.size(height),
         width=binding.size(width),
         channels=Columns(binding.size(channels), _CHANNEL_BLOCK),
-        tap_rows=binding.size(down.taps),
-        taps=across.taps,
-        stride=across.stride,
-        dilation=across.dilation,
+        down=Taps(down.taps, down.stride, down.dilation),
+        across=Taps(across.taps, across.stride, across.dilation),
+        tile_rows=rows,
         tile_pixels=pixels,
         epilogue=binding.epilogue(stage, 3, 3),
     )
-    taps = [(down.taps, depth[0]), (across.taps, pixel_stride * across.dilation), image.axes[3]]
+    taps = [
+        (down.taps, row_stride * down.dilation),
+        (across.taps, pixel_stride * across.dilation),
+        image.axes[3],
+    ]
     reads = [Access(origins.with_axes([*origins.axes, *taps]), 3), Access(weights, 0)]
-    blocks, accesses = math.ceil(channels / _CHANNEL_BLOCK), reads + epilogue_accesses(stage, 3)
-    sweep = Sweep(batch * height * width, width, pixels, blocks, accesses)
+    blocks, accesses = math.ceil(channels / block), reads + epilogue_accesses(stage, 3)
+    if rows == 1:
+        sweep = Sweep(batch * height * width, width, pixels, blocks, accesses)
+    else:
+        tasks = math.ceil(width / pixels) * blocks
+        sweep = Sweep(batch * height * width, height * width, rows * width, tasks, accesses)
     vectors = batch * height * width * math.ceil(channels / target.lanes)
     cost = vectors * (down.taps * across.taps + kernel.epilogue.formula.cost)
-    return Step(kernel, binding.arguments, sweep.tiles * blocks, cost, sweep=sweep)
+    return Step(kernel, binding.arguments, sweep.tiles * sweep.tasks, cost, sweep=sweep)
 
 
 def _tile(rows: int, columns: int, target: Target, is_generic: bool) -> tuple[int, int]:
