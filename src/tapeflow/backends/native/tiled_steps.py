@@ -112,7 +112,7 @@ def depthwise_step(stage: Stage, core: Depthwise, binding: Binding, target: Targ
         image.axes[3],
     ]
     reads = [Access(origins.with_axes([*origins.axes, *taps]), 3), Access(weights, 0)]
-    blocks, accesses = math.ceil(channels / block), reads + epilogue_accesses(stage, 3)
+    blocks, accesses = math.ceil(channels / _CHANNEL_BLOCK), reads + epilogue_accesses(stage, 3)
     if rows == 1:
         sweep = Sweep(batch * height * width, width, pixels, blocks, accesses)
     else:
