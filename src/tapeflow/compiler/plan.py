@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tapeflow.compiler import simplify
+from tapeflow.compiler.activation_gradients import spell_out_activation_gradients
 from tapeflow.compiler.batch_norm import fold_batch_norm
 from tapeflow.compiler.dilations import restore_dilations
 from tapeflow.compiler.hoisting import hoist
@@ -19,6 +20,7 @@ from tapeflow.core.trace import Trace
 from tapeflow.core.variable import Variable, load_values, store_values
 
 PASSES = (
+    spell_out_activation_gradients,
     simplify.broadcast_fills,
     simplify.drop_identities,
     simplify.drop_empty_parts,

@@ -66,17 +66,16 @@ class Tape:
         if rule is not None and rule.grad_func is None:
             return
         needs = rule or _NOTHING_NEEDED
+        to_save, constant = needs.inputs_to_save, needs.constant_inputs
         sources, takes_list = self.tracked, False
         kept: dict[InputKey, Tensor | TensorSpec] = {}
         tracked = {}
-        for key, x in inputs.items():
-            input = key
+        for key in inputs:
+            x, input = inputs[key], key
             if type(key) is tuple:
                 input, takes_list = key[0], True
-            kept[key] = (
-                x if input in needs.inputs_to_save else _new(TensorSpec, (x._shape, x._dtype))
-            )
-            if x._serial in sources and input not in needs.constant_inputs:
+            kept[key] = x if input in to_save else _new(TensorSpec, (x._shape, x._dtype))
+            if x._serial in sources and input not in constant:
                 tracked[key] = x._serial
         if not tracked:
             return
@@ -141,8 +140,8 @@ def _pull_back(entry: Entry, gradients: dict[int, Tensor]) -> None:
         if not isinstance(thunks, Mapping):
             raise GradientError(f"the gradient rule of {name} must return a dict of functions")
         thunks = flatten_lists(thunks)
-    for key, serial in tracked.items():
-        thunk = thunks.get(key)
+    for key in tracked:
+        serial, thunk = tracked[key], thunks.get(key)
         if not callable(thunk):
             raise GradientError(f"the gradient rule of {name} gives no function for {key!r}")
         dx, x = thunk(), inputs[key]

@@ -11,7 +11,12 @@ from tapeflow.ops.logic import where
 @gradient("Relu", save_output=True)
 def relu_grad(dy: Tensor, y: Tensor, x: TensorSpec) -> Thunks:
     # From y, which the next layer keeps anyway, so that x need never be stored.
-    return {"x": lambda: where(y > 0, dy, 0)}
+    return {"x": lambda: run_kernel("ReluGrad", {"dy": dy, "y": y})}
+
+
+@gradient("ReluGrad", save=["y"], constant=["y"])
+def relu_grad_grad(ddx: Tensor, dy: TensorSpec, y: Tensor) -> Thunks:
+    return {"dy": lambda: run_kernel("ReluGrad", {"dy": ddx, "y": y})}
 
 
 @gradient("Relu6", save=["x"])
@@ -58,7 +63,15 @@ def softplus_grad(dy: Tensor, x: Tensor) -> Thunks:
 
 @gradient("Sigmoid", save_output=True)
 def sigmoid_grad(dy: Tensor, y: Tensor, x: TensorSpec) -> Thunks:
-    return {"x": lambda: dy * y * (1 - y)}
+    return {"x": lambda: run_kernel("SigmoidGrad", {"dy": dy, "y": y})}
+
+
+@gradient("SigmoidGrad", save=["dy", "y"])
+def sigmoid_grad_grad(ddx: Tensor, dy: Tensor, y: Tensor) -> Thunks:
+    return {
+        "dy": lambda: run_kernel("SigmoidGrad", {"dy": ddx, "y": y}),
+        "y": lambda: ddx * dy * (1 - 2 * y),
+    }
 
 
 @gradient("ClipByValue", save=["x"])

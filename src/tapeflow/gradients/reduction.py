@@ -46,6 +46,8 @@ def min_grad(
 
 def with_kept_axes(reduced: Tensor, shape: Shape, axis: Axes) -> Tensor:
     """Put the reduced axes back with size 1, so that the tensor broadcasts to `shape`."""
+    if not reduced.shape:
+        return reduced
     axes = axis_indices("gradient", axis, shape)
     return reduced.reshape([1 if index in axes else size for index, size in enumerate(shape)])
 

@@ -24,6 +24,8 @@ class Nest(NamedTuple):
 
     @classmethod
     def of(cls, nested: Any) -> "Nest":
+        if type(nested) is Tensor:
+            return cls(None, [nested])
         leaves: list[Any] = []
         return cls(tree.flatten(nested, leaves, _is_plain_list), leaves)
 

@@ -2,6 +2,7 @@
 
 import math
 
+from tapeflow.core.engine import run_kernel
 from tapeflow.core.gradient_registry import Thunks, declare_constant, gradient
 from tapeflow.core.tensor import Tensor, TensorSpec
 from tapeflow.ops.logic import where
@@ -63,7 +64,15 @@ def cos_grad(dy: Tensor, x: Tensor) -> Thunks:
 
 @gradient("Tanh", save_output=True)
 def tanh_grad(dy: Tensor, y: Tensor, x: TensorSpec) -> Thunks:
-    return {"x": lambda: dy * (1 - y * y)}
+    return {"x": lambda: run_kernel("TanhGrad", {"dy": dy, "y": y})}
+
+
+@gradient("TanhGrad", save=["dy", "y"])
+def tanh_grad_grad(ddx: Tensor, dy: Tensor, y: Tensor) -> Thunks:
+    return {
+        "dy": lambda: run_kernel("TanhGrad", {"dy": ddx, "y": y}),
+        "y": lambda: ddx * dy * y * -2,
+    }
 
 
 @gradient("Reciprocal", save_output=True)

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
-from tapeflow.core.dtypes import FLOATS, NUMBERS, REALS, float_dtype
+import numpy as np
+
+from tapeflow.core.arrays import is_modest_number
+from tapeflow.core.dtypes import FLOAT32, FLOATS, NUMBERS, REALS, float_dtype
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import DTypeError, ShapeError
 from tapeflow.core.tensor import Tensor, TensorLike
-from tapeflow.ops.checks import broadcast_shape
 from tapeflow.ops.logic import where
 from tapeflow.ops.operands import broadcast_pair, numeric_operand, with_dtype
 
@@ -146,10 +148,12 @@ def _fractional(
 def _numbers(
     op: str, a: TensorLike, b: TensorLike, allowed: Sequence[str] = REALS
 ) -> dict[str, Tensor]:
-    if type(a) is Tensor and type(b) is Tensor and a._dtype == b._dtype == "float32":
-        if a._shape != b._shape and a._shape and b._shape:
-            broadcast_shape(op, a=a._shape, b=b._shape)
-        return {"a": a, "b": b}
+    # The two usual cases need no checks.
+    if type(a) is Tensor and a._dtype == "float32":
+        if type(b) is Tensor and b._dtype == "float32" and b._shape == a._shape:
+            return {"a": a, "b": b}
+        if is_modest_number(b):
+            return {"a": a, "b": Tensor(np.array(b, FLOAT32), "float32")}
     inputs = broadcast_pair(op, a, b, allowed)
     if inputs["a"]._dtype == "bool":
         return {name: with_dtype(x, "int32") for name, x in inputs.items()}

@@ -60,10 +60,22 @@ def axis_indices(op: str, axes: Axes, shape: Shape) -> tuple[int, ...]:
     """Return `axes` sorted and counted from the front. None stands for all of them."""
     if axes is None:
         return tuple(range(len(shape)))
+    if type(axes) is tuple and _are_in_order(axes, len(shape)):
+        return axes
     result = sorted([axis_index(op, axis, shape) for axis in integers(op, "axis", axes)])
     if len(set(result)) != len(result):
         raise ShapeError(f"{op}: axis {axes} names an axis of shape {shape} twice")
     return tuple(result)
+
+
+def _are_in_order(axes: tuple[Any, ...], rank: int) -> bool:
+    """Whether these are as `axis_indices` returns them, which is how kernels and rules get them."""
+    previous = -1
+    for axis in axes:
+        if type(axis) is not int or not previous < axis < rank:
+            return False
+        previous = axis
+    return True
 
 
 def check_rank(op: str, name: str, shape: Shape, *ranks: int) -> None:

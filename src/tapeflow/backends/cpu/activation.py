@@ -2,15 +2,23 @@
 
 import numpy as np
 
-from tapeflow.backends.cpu.conversion import alike, as_float, as_number, convert
+from tapeflow.backends.cpu.conversion import alike, as_float, as_number, convert, numbers_alike
 from tapeflow.core.dtypes import DTYPE_NAMES, Array, Computed
 from tapeflow.core.kernel_registry import kernel
 from tapeflow.ops.activation import DEFAULT_LEAK, SELU_ALPHA, SELU_SCALE
 
+# NumPy takes as long to convert a Python number as to do a small op.
+_ZERO, _ONE = np.array(0, np.float32), np.array(1, np.float32)
+
 
 @kernel("Relu")
 def relu(x: Array) -> Computed:
-    return np.maximum(as_number(x), 0)
+    return np.maximum(as_number(x), _ZERO if x.dtype.kind == "f" else 0)
+
+
+@kernel("ReluGrad")
+def relu_grad(dy: Array, y: Array) -> Computed:
+    return np.where(y > _ZERO, as_float(dy), _ZERO)
 
 
 @kernel("Relu6")
@@ -57,6 +65,18 @@ def softplus(x: Array) -> Computed:
 @kernel("Sigmoid")
 def sigmoid(x: Array) -> Computed:
     return 1 / (1 + np.exp(-as_float(x)))
+
+
+@kernel("SigmoidGrad")
+def sigmoid_grad(dy: Array, y: Array) -> Computed:
+    dy, y = numbers_alike(as_float(dy), y)
+    return dy * y * (_ONE - y)
+
+
+@kernel("TanhGrad")
+def tanh_grad(dy: Array, y: Array) -> Computed:
+    dy, y = numbers_alike(as_float(dy), y)
+    return dy * (_ONE - y * y)
 
 
 @kernel("ClipByValue")

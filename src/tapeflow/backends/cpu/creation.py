@@ -24,7 +24,8 @@ def identity(x: Array) -> Computed:
 
 @kernel("Fill")
 def fill(*, shape: Sequence[int], value: Any, dtype: str | None = None) -> Computed:
-    return np.full(shape, to_array("fill", value, dtype))
+    array = to_array("fill", value, dtype)
+    return array if shape == array.shape == () else np.full(shape, array)
 
 
 @kernel("ZerosLike")

@@ -28,6 +28,9 @@ def transpose(x: Array, *, perm: Sequence[int] | None = None) -> Computed:
 
 @kernel("BroadcastTo")
 def broadcast_to(x: Array, *, shape: Sequence[int]) -> Computed:
+    if x.ndim == 0 and x.dtype.kind == "f":
+        # What the gradient of every total needs, in a fifth of the time.
+        return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
     return np.broadcast_to(x, shape)
 
 

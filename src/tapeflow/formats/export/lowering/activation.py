@@ -39,6 +39,23 @@ def elu_grad(result: Result, dy: Wire, y: Wire) -> Wire:
     return elementwise("Mul", cast(dy, result.dtype), elementwise("AddV2", below, result.number(1)))
 
 
+@lowering("ReluGrad")
+def relu_grad(result: Result, dy: Wire, y: Wire) -> Wire:
+    return select(compare("Greater", y, y.number(0)), cast(dy, result.dtype), result.number(0))
+
+
+@lowering("SigmoidGrad")
+def sigmoid_grad(result: Result, dy: Wire, y: Wire) -> Wire:
+    dy, y = cast(dy, result.dtype), cast(y, result.dtype)
+    return elementwise("Mul", elementwise("Mul", dy, y), elementwise("Sub", result.number(1), y))
+
+
+@lowering("TanhGrad")
+def tanh_grad(result: Result, dy: Wire, y: Wire) -> Wire:
+    dy, y = cast(dy, result.dtype), cast(y, result.dtype)
+    return elementwise("Mul", dy, elementwise("Sub", result.number(1), elementwise("Mul", y, y)))
+
+
 @lowering("ClipByValue")
 def clip(y: Result, x: Wire, *, clip_value_min: float, clip_value_max: float) -> Wire:
     low, high = clip_value_min, clip_value_max
