@@ -115,3 +115,22 @@ def test_work_on_a_concatenation_moves_to_its_parts(axis):
 
 def test_empty_parts_are_left_out_of_a_concatenation():
     assert ops_of(lambda x: tf.concat([x[:0], -x]), sample(3)) == ["Neg"]
+
+
+@pytest.mark.parametrize(
+    ("taps", "strides", "pad", "size", "is_merged"),
+    [
+        ((2, 2), (2, 2), "valid", (6, 8), True),
+        ((4, 6), (2, 3), "same", (7, 9), True),
+        ((3, 4), (1, 2), 1, (5, 8), True),
+        ((3, 3), (2, 2), "same", (6, 8), False),
+        ((2, 2), (2, 2), "valid", (7, 8), False),
+    ],
+)
+def test_a_narrow_transposed_convolution_is_one_convolution(
+    backend, taps, strides, pad, size, is_merged
+):
+    kernel = tf.variable(sample(*taps, 3, 5))
+    x = sample(*tf.conv2d(sample(2, *size, 3), kernel, strides, pad).shape)
+    ops = ops_of(lambda x: tf.conv2d_transpose(x, kernel, (2, *size, 3), strides, pad), x)
+    assert ("Conv2DBackpropInput" not in ops) == is_merged

@@ -100,3 +100,14 @@ def test_a_reshaped_output_and_a_join_of_joins_need_no_copy():
         return tf.reshape(tf.concat([first, mix(first)], -1), (-1, 24))
 
     assert step_names(run, numbered(1, 3, 4, 2)) == ["Contraction"] * 3
+
+
+@pytest.mark.parametrize(("channels", "radius"), [(1, 2), (3, 5), (19, 0), (35, 2)])
+def test_local_response_normalization_of_a_flipped_image(channels, radius, rng):
+    def run(x):
+        return tf.local_response_normalization(tf.image.flip_left_right(x), radius, 2, 0.5, 0.75)
+
+    values = rng.normal(size=(2, 3, 5, channels))
+    values.flat[[4, 20]] = np.nan, np.inf
+    assert {"LRN", "FlipLeftRight"}.isdisjoint(step_names(run, tf.tensor(values)))
+    assert_agrees(run, tf.tensor(values))

@@ -6,12 +6,9 @@ copy the whole image twice.
 
 from collections.abc import Mapping, Sequence
 
-from tapeflow.compiler.nodes import ELEMENTWISE, Nodes
+from tapeflow.compiler.nodes import ELEMENTWISE, Nodes, window_of
 from tapeflow.compiler.simplify import rewrite
 from tapeflow.core.graph import Graph, Node, Value
-from tapeflow.ops.windows import CHANNELS_FIRST, convolution_window
-
-_WINDOW_ATTRS = ("strides", "pad", "dilations", "dim_rounding_mode")
 
 
 def restore_dilations(graph: Graph) -> Graph:
@@ -64,14 +61,11 @@ def _chain_to(value: Value, producers: Mapping[Value, Node]) -> list[Node]:
 def _is_dilated(spread: Node, convolution: Node, collect: Node) -> bool:
     if spread.op != "SpaceToBatchND" or convolution.op not in ("Conv2D", "DepthwiseConv2dNative"):
         return False
-    blocks, attrs = tuple(collect.attrs["block_shape"]), convolution.attrs
+    blocks = tuple(collect.attrs["block_shape"])
     if len(blocks) != 2 or tuple(spread.attrs["block_shape"]) != blocks:
         return False
-    if attrs.get("data_format") in CHANNELS_FIRST:
-        return False
-    x, filter = convolution.inputs["x"], convolution.inputs["filter"]
-    settings = {name: attrs[name] for name in _WINDOW_ATTRS if name in attrs}
-    return all(
+    window = window_of(convolution, convolution.inputs["x"].shape)
+    return window is not None and all(
         (slide.stride, slide.dilation, slide.before, slide.after) == (1, 1, 0, 0)
-        for slide in convolution_window("conv2d", x.shape, filter.shape, **settings)
+        for slide in window
     )

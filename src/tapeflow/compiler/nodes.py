@@ -1,4 +1,4 @@
-"""Writing the nodes that a pass puts in place of another."""
+"""The nodes that passes look for, and those that they put in place."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +9,9 @@ from tapeflow.core.graph import Node, Value
 from tapeflow.core.inputs import InputKey
 from tapeflow.core.kernel_registry import stock_kernel
 from tapeflow.ops.checks import broadcast_shape
+from tapeflow.ops.windows import CHANNELS_FIRST, Window, convolution_window
 
+_WINDOW_ATTRS = ("strides", "pad", "dilations", "dim_rounding_mode")
 # Kernels whose result at each position follows from their broadcast inputs at that position.
 ELEMENTWISE = frozenset({
     "Abs", "Add", "Cast", "Ceil", "ClipByValue", "Cos", "Elu", "Equal", "Erf", "Exp", "Expm1",
@@ -56,3 +58,12 @@ class Nodes(list[Node]):
     def sliced(self, x: Value, begin: Sequence[int], size: Shape) -> Value:
         attrs = {"begin": tuple(begin), "size": size}
         return x if x.shape == size else self.call("Slice", x, size, attrs)
+
+
+def window_of(convolution: Node, image: Shape) -> Window | None:
+    """Return how a convolution slides over `image`, or None if its channels come first."""
+    attrs, filter = convolution.attrs, convolution.inputs["filter"]
+    if attrs.get("data_format") in CHANNELS_FIRST:
+        return None
+    settings = {name: attrs[name] for name in _WINDOW_ATTRS if name in attrs}
+    return convolution_window("conv2d", image, filter.shape, **settings)

@@ -12,6 +12,7 @@ from tapeflow.compiler.joins import move_work_before_joins
 from tapeflow.compiler.pool_gradients import shrink_pool_gradients
 from tapeflow.compiler.shared_weights import merge_summed_products
 from tapeflow.compiler.transposes import sink_transposes
+from tapeflow.compiler.upsampling import merge_phases
 from tapeflow.core.backend import Backend
 from tapeflow.core.graph import Graph, Runner
 from tapeflow.core.replay import Replay
@@ -29,6 +30,7 @@ PASSES = (
     simplify.drop_dead_code,
     restore_dilations,
     simplify.drop_dead_code,
+    merge_phases,
     fold_batch_norm,
     move_work_before_joins,
     merge_summed_products,

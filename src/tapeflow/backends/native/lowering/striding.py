@@ -35,6 +35,11 @@ def reverse(schedule: Schedule, out: Value, x: Expression, *, dims: Axes = None)
     return sliced(schedule, x, cuts)
 
 
+@lowering("FlipLeftRight", ANY)
+def flip_left_right(schedule: Schedule, out: Value, image: Expression) -> Expression:
+    return sliced(schedule, image, [_WHOLE, _WHOLE, _BACKWARDS])
+
+
 @lowering("SplitV", ANY)
 def split(
     schedule: Schedule,
