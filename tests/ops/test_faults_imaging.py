@@ -58,9 +58,10 @@ def test_a_window_larger_than_a_volume_warns():
 
 
 def test_input_that_a_transposed_convolution_does_not_read_warns():
-    with pytest.warns(UserWarning, match="the rest of x is not read"):
+    with pytest.warns(UserWarning, match="the rest of x is not read") as caught:
         y = tf.conv2d_transpose([[[1], [2], [3]]], [[[[2]]]], (1, 2, 1), 1, "same")
     assert y.tolist() == [[[2], [4]]]
+    assert caught[0].filename == __file__
 
 
 def test_a_box_of_the_whole_image_never_rounds_past_its_edge():

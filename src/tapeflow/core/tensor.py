@@ -36,13 +36,15 @@ class Tensor(TensorMethods):
     # Makes `array + tensor` call `Tensor.__radd__`, which keeps the result on the tape.
     __array_priority__ = 100
 
-    def __init__(self, _data: Array | DeviceBuffer, _dtype: str, /) -> None:
+    def __init__(
+        self, _data: Array | DeviceBuffer, _dtype: str, _located: tuple[Array, int] | None = None, /
+    ) -> None:
         self._data = _data
         self._dtype = _dtype
         self._shape: Shape = _data.shape
         self._serial = next_serial()
         # The values as machine code reads them, with their address, once a plan has needed that.
-        self._located: tuple[Array, int] | None = None
+        self._located = _located
 
     @property
     def shape(self) -> Shape:

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from tapeflow.core.user_warnings import warn_user
 from tapeflow.formats.fields import Json
 from tapeflow.formats.folder import ModelFolder
 from tapeflow.formats.metadata import METADATA_FILE, own_section, with_own
-from tapeflow.formats.user_warnings import warn_user
 
 MAKER = "tapeflow"
 # Says that the metadata.json in the folder was there before, so that no later save touches it.

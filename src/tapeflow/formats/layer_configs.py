@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from tapeflow import layers
 from tapeflow.core.errors import ModelFormatError
 from tapeflow.core.names import snake_case
+from tapeflow.core.user_warnings import warn_user
 from tapeflow.formats.fields import Json, brief, expect, field
-from tapeflow.formats.user_warnings import warn_user
 from tapeflow.layers.base import Layer, LayerOptions
 from tapeflow.layers.constraints import (
     CONSTRAINTS,

@@ -7,10 +7,10 @@ replaces both, and a `metadata.json` that another model left in the folder means
 from collections.abc import Iterable, Mapping, Set
 
 from tapeflow.core.errors import ModelFormatError
+from tapeflow.core.user_warnings import warn_user
 from tapeflow.formats.document import WebPageError
 from tapeflow.formats.fields import Json, brief, expect
 from tapeflow.formats.source import Source
-from tapeflow.formats.user_warnings import warn_user
 
 METADATA_FILE = "metadata.json"
 # The key in model.json for what TF.js has no place for. TF.js does not read it.

@@ -5,13 +5,13 @@ from typing import Literal
 
 from tapeflow.core.context import unobserved
 from tapeflow.core.dtypes import Array
+from tapeflow.core.user_warnings import warn_user
 from tapeflow.formats.fields import Json
 from tapeflow.formats.metadata import OWN_SECTION, with_labels, with_own
 from tapeflow.formats.quantization import Quantization, check_quantization
 from tapeflow.formats.tfjs_limits import tfjs_problems
 from tapeflow.formats.topology_writer import describe, stored_names
 from tapeflow.formats.training_writer import optimizer_weights, with_training
-from tapeflow.formats.user_warnings import warn_user
 from tapeflow.formats.users_layers import is_users
 from tapeflow.formats.writing import checked_target, write_model
 from tapeflow.models.graph_model import GraphModel

@@ -24,6 +24,7 @@ from typing import Any, NamedTuple
 from tapeflow.core.dtypes import Array
 from tapeflow.core.errors import ModelFormatError
 from tapeflow.core.names import snake_case
+from tapeflow.core.user_warnings import warn_user
 from tapeflow.formats.fields import Json, brief, expect, field
 from tapeflow.formats.layer_configs import (
     INNER_LAYER_KEYS,
@@ -34,7 +35,6 @@ from tapeflow.formats.layer_configs import (
 )
 from tapeflow.formats.limits import check_count
 from tapeflow.formats.tfjs_masks import masking_problems
-from tapeflow.formats.user_warnings import warn_user
 from tapeflow.formats.weight_matching import fill_weights
 from tapeflow.layers.base import Layer, blank_weights
 from tapeflow.layers.normalization import BatchNormalization

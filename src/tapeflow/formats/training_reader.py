@@ -7,13 +7,13 @@ from tapeflow.core.dtypes import Array
 from tapeflow.core.errors import ModelFormatError
 from tapeflow.core.names import look_up
 from tapeflow.core.tensor import Tensor
+from tapeflow.core.user_warnings import warn_user
 from tapeflow.core.variable import assign_together
 from tapeflow.formats.fields import Json, brief, expect, field
 from tapeflow.formats.layer_configs import normalized
 from tapeflow.formats.metadata import own_section
 from tapeflow.formats.topology_writer import stored_names
 from tapeflow.formats.training_writer import named_state
-from tapeflow.formats.user_warnings import warn_user
 from tapeflow.models.model import Model
 from tapeflow.train import factories, schedules
 from tapeflow.train.losses import Measure

@@ -8,11 +8,11 @@ from typing import Any
 
 from tapeflow.core.dtypes import Array
 from tapeflow.core.names import snake_case
+from tapeflow.core.user_warnings import warn_user
 from tapeflow.core.variable import Variable
 from tapeflow.formats.fields import Json
 from tapeflow.formats.metadata import with_own
 from tapeflow.formats.topology_writer import stored_names
-from tapeflow.formats.user_warnings import warn_user
 from tapeflow.models.model import Model
 from tapeflow.models.objective import Goal
 from tapeflow.train.losses import LOSSES

@@ -1,12 +1,12 @@
 """Convolutions of sequences, images and volumes."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import ShapeError
 from tapeflow.core.tensor import Tensor, TensorLike
+from tapeflow.core.user_warnings import warn_user
 from tapeflow.ops.checks import check_rank, integers
 from tapeflow.ops.layouts import ImageLayout
 from tapeflow.ops.operands import float_operand, promote
@@ -205,7 +205,7 @@ def _transposed(
         mismatch = f"{op}: x has shape {x.shape}, but output_shape {wanted} needs {used[-x.ndim :]}"
         if used[0] != batch.shape[0] or any(a > b for a, b in zip(used, batch.shape, strict=True)):
             raise ShapeError(mismatch)
-        warnings.warn(f"{mismatch}. As in TF.js, the rest of x is not read", stacklevel=3)
+        warn_user(f"{mismatch}. As in TF.js, the rest of x is not read")
         batch = slice(batch, (0,) * batch.ndim, used)
     inputs = {"dy": batch, "filter": filter}
     return layout.restore(run_kernel(kernel, inputs, {**attrs, "input_shape": shape}))

@@ -1,6 +1,5 @@
 """Kernels that read an image at computed positions."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +8,7 @@ from tapeflow.backends.cpu.conversion import as_float
 from tapeflow.core.dtypes import Array, Computed
 from tapeflow.core.errors import ShapeError
 from tapeflow.core.kernel_registry import kernel
+from tapeflow.core.user_warnings import warn_user
 from tapeflow.ops.checks import check_rank
 from tapeflow.ops.sampling import box_positions, folded, projected_positions, rotated_positions
 
@@ -81,10 +81,9 @@ def rotate_with_offset(
 def _onto_axis(positions: Array, size: int, fill_mode: str) -> Computed:
     near = folded(positions, size, fill_mode, np.floor)
     if fill_mode == "wrap" and size > 1 and ((near <= -1) | (near >= size)).any():
-        warnings.warn(
+        warn_user(
             'transform: with fill_mode="wrap", some points that are an image or more away take '
-            "the edge's pixels and do not repeat the image, as in TF.js",
-            stacklevel=2,
+            "the edge's pixels and do not repeat the image, as in TF.js"
         )
     return near.clip(0, size - 1)
 

@@ -107,7 +107,7 @@ class Program:
         table[_ARENA_SLOT] = arena[1]
         for call, new, expired in self._segments:
             if isinstance(call, HostStage):
-                given = [_tensor(held[self._slots[b]], b.dtype) for b in call.inputs]
+                given = [Tensor(held[self._slots[b]][0], b.dtype) for b in call.inputs]
                 _place(run_node(call.node, given), self._places(call.outputs), held, table)
             else:
                 for slot, take in new:
@@ -121,7 +121,7 @@ class Program:
                 held[slot] = _VACANT
         if self._keeps_arena:
             self._arenas.give_back(arena)
-        return [_tensor(held[slot], dtype) for slot, _, dtype in self._output_places]
+        return [Tensor(held[slot][0], dtype, held[slot]) for slot, _, dtype in self._output_places]
 
     def _places(self, buffers: Iterable[Buffer]) -> list[_Place]:
         return [(self._slots[buffer], buffer.shape, buffer.dtype) for buffer in buffers]
@@ -212,12 +212,6 @@ def _located(tensor: Tensor, shape: Shape, dtype: str) -> Located:
     if type(tensor) is Tensor and located[0] is tensor._data:
         tensor._located = located
     return located
-
-
-def _tensor(located: Located, dtype: str) -> Tensor:
-    tensor = Tensor(located[0], dtype)
-    tensor._located = located
-    return tensor
 
 
 def _buffers(step: Step | HostStage) -> list[Buffer]:

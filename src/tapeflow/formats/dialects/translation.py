@@ -5,11 +5,11 @@ from functools import partial
 from typing import NamedTuple
 
 from tapeflow.core.dtypes import Array
+from tapeflow.core.user_warnings import warn_user
 from tapeflow.formats.dialects.topology import Translator, makes_masks
 from tapeflow.formats.dialects.versions import keras_release
 from tapeflow.formats.dialects.weight_names import rename_weights
 from tapeflow.formats.fields import Json, brief, field
-from tapeflow.formats.user_warnings import warn_user
 
 
 class Translation(NamedTuple):

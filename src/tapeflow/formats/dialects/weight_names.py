@@ -7,10 +7,10 @@ from itertools import count, takewhile
 from typing import Any, NamedTuple
 
 from tapeflow.core.dtypes import Array
+from tapeflow.core.user_warnings import warn_user
 from tapeflow.formats.dialects.topology import config_in
 from tapeflow.formats.dialects.wiring import MODEL_CLASSES
 from tapeflow.formats.fields import Json, field
-from tapeflow.formats.user_warnings import warn_user
 
 _POSITIONAL = re.compile(r"(.*)/vars/(\d{1,9})")
 _UNNAMED = re.compile(r".+/[Vv]ariable(_\d+)?")

@@ -5,6 +5,7 @@ from typing import Any
 
 from tapeflow.core.dtypes import Array
 from tapeflow.core.tensor import Tensor
+from tapeflow.core.user_warnings import warn_user
 from tapeflow.core.variable import Variable
 from tapeflow.core.version import __version__
 from tapeflow.formats.export.builder import Builder, narrowed, tensor_info
@@ -16,7 +17,6 @@ from tapeflow.formats.export.refusal import ExportError, FreeSizeError
 from tapeflow.formats.export.specs import InputSpec
 from tapeflow.formats.export.translation import translate
 from tapeflow.formats.fields import Json
-from tapeflow.formats.user_warnings import warn_user
 from tapeflow.layers.weight_paths import named_weights
 from tapeflow.models.model import Model
 
