@@ -58,8 +58,9 @@ def guarded(*, reuse_buffers):
             patch.setattr(memory, function.__name__, function)
         patch.setattr(memory, "arenas_for", Arenas)
         if reuse_buffers:
-            for name, value in {"_LARGE_BYTES": 0, "_BYTE_COST": 1e9, "_FREE_COST": 1e9}.items():
-                patch.setattr(chains, name, value)
+            patch.setattr(chains, "_LARGE_BYTES", 0)
+            for name in ("_BYTE_COST", "_FREE_COST", "_LARGEST_SHARE"):
+                patch.setattr(chains, name, 1e9)
         eager.plan_for.cache_clear()
         try:
             yield

@@ -134,6 +134,15 @@ class Banding:
             for link, (start, stop) in self.tiles.items()
         )
 
+    @property
+    def largest_share(self) -> float:
+        """Return the share of the work that the costliest band does."""
+        costs = sum(
+            np.diff(stop, prepend=0) * link.step.cost / link.sweep.tiles
+            for link, (_, stop) in self.tiles.items()
+        )
+        return float(np.max(costs) / max(np.sum(costs), 1))
+
     def step(self) -> Step:
         """Return the one step that does the chain's work."""
         steps = [link.step for link in self.links]

@@ -26,6 +26,8 @@ _MOST_BYTES = 1024 * 1024
 # Cycles to move a byte between that cache and the next.
 _BYTE_COST = 0.12
 _BANDS_PER_THREAD = 4
+# Of a thread's work. A larger band would leave the other threads waiting.
+_LARGEST_SHARE = 0.5
 # A chain may repeat this many cycles before it has saved anything.
 _FREE_COST = 30_000
 _LONGEST_CHAIN = 24
@@ -137,6 +139,8 @@ class _Finder:
         bands = max(math.ceil(passed / _BAND_BYTES / self._threads), _BANDS_PER_THREAD)
         banding = Banding(links, private, max(min(bands * self._threads, most), 2))
         if banding.cached_bytes + weights > _MOST_BYTES or banding.window_bytes > WINDOW_BYTES:
+            return None
+        if banding.largest_share * self._threads > _LARGEST_SHARE:
             return None
         # A private buffer is neither fetched before it is written, nor written back.
         saved = sum(byte_count(b) * (2 if b in private else 1) for b in written & read)

@@ -44,7 +44,9 @@ def tile_output_step(stage: Stage, core: TileOutput, binding: Binding, lanes: in
         tiles = zip(products.shape[1:3], (down * side, across * side), strict=True)
         return view.with_axes([batch, *tiles, (side, down), (side, across), channels])
 
-    accesses = [Access(products, 3), Access(patches, 3), Access(weights, 0)]
+    accesses = [Access(products, 3), Access(patches, 3)]
+    # Steady weights are in place before any step runs, and these take no room in the cache.
+    accesses += [] if weights.buffer.contents else [Access(weights, 0)]
     accesses += [a._replace(view=by_tile(a.view)) for a in epilogue_accesses(stage, 3)]
     return _step(kernel, binding, products, accesses, lanes)
 

@@ -15,9 +15,8 @@ from tapeflow.core.graph import Value
 # tiles, threads have parts to share, and less rounding error builds up in float32.
 _PART_DEPTH = 1024
 _MOST_PARTIAL_SUMS = 1 << 20
-# With a small result, parts cost little, and are made so that each has this much of `b`.
-_PART_ELEMENTS = 48 * 1024
-_DEPTH_PER_SUM = 2
+# With a small result, parts cost little, and are made so that each has so many elements of `b`.
+_SMALLEST_PART, _LARGEST_PART = 16 * 1024, 48 * 1024
 
 
 def contract(schedule: Schedule, a: View, b: View, depth_rank: int) -> Expression:
@@ -29,8 +28,9 @@ def contract(schedule: Schedule, a: View, b: View, depth_rank: int) -> Expressio
     outer = next((axis for axis, size in enumerate(depth) if size > 1), 0)
     most = min(math.prod(depth) // _PART_DEPTH, _MOST_PARTIAL_SUMS // math.prod(shape))
     most = most if most >= 4 else 1
-    if b.buffer.contents is None and math.prod(shape) * _DEPTH_PER_SUM <= _PART_ELEMENTS:
-        most = max(most, math.prod(b.shape[batch_rank:]) // _PART_ELEMENTS // 4 * 4)
+    if b.buffer.contents is None and 2 * math.prod(shape) <= _LARGEST_PART:
+        part = min(max(16 * math.prod(shape), _SMALLEST_PART), _LARGEST_PART)
+        most = max(most, math.prod(b.shape[batch_rank:]) // part // 4 * 4)
     parts = largest_divisor(depth[outer], most)
     if parts == 1:
         return schedule.compute(Contraction(a, b, depth_rank), shape)
