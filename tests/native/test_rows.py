@@ -43,18 +43,23 @@ def test_work_on_a_rearranged_product(data, order, sizes):
 
 
 @fewer_examples
-@given(st.data(), st.sampled_from([5, 48, 288]), st.sampled_from([67, 128]), *[st.booleans()] * 2)
+@given(
+    st.data(),
+    st.sampled_from([5, 48, 50, 288]),
+    st.sampled_from([67, 128, 150]),
+    *[st.booleans()] * 2,
+)
 def test_products_in_panels_and_strips(data, rows, columns, flip_a, flip_b):
     depth = data.draw(st.sampled_from([1, 7, 48]))
     a = data.draw(st.sampled_from([(), (2,)])) + ((depth, rows) if flip_a else (rows, depth))
-    b = (columns, depth) if flip_b else (depth, columns)
+    b = data.draw(st.sampled_from([(), (2,)])) + ((columns, depth) if flip_b else (depth, columns))
 
     def f(bias, a, b):
         return tf.matmul(a, b, flip_a, flip_b) + bias
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(panels, "_SMALLEST_COPIED", 0)
-        patch.setattr(panels, "_FEWEST_MET", 0)
+        for name in ("_SMALLEST_COPIED", "_FEWEST_MET", "_LARGEST_CACHED"):
+            patch.setattr(panels, name, 0)
         check(data, f, (columns,), a, b)
 
 

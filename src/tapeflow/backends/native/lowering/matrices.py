@@ -64,7 +64,7 @@ def matmul(
     own = max((axis + 1 for axis in range(len(batch)) if right.strides[axis]), default=0)
     right = right.with_axes([*right.axes[:own], *right.axes[-2:]])
     left = left.broadcast((*batch, *left.shape[-2:]))
-    if own == 0 and (operands := laid_out(schedule, left, right)):
+    if operands := laid_out(schedule, left, right):
         return gathered(schedule, contract(schedule, *operands, 1), out.shape)
     return contract(schedule, left, right, 1)
 

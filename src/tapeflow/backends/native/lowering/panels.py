@@ -7,6 +7,7 @@ which then serve as the product's batches. A transposed `a` is copied into strip
 
 import math
 
+from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.expressions import Expression, load
 from tapeflow.backends.native.lowering.reduction import largest_divisor
 from tapeflow.backends.native.schedule import Schedule
@@ -18,51 +19,85 @@ from tapeflow.core.dtypes import Shape
 _SMALLEST_COPIED, _FEWEST_MET = 1 << 15, 128
 # Rows that meet every panel in turn, and stay in the second-level cache meanwhile.
 _FEWEST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 48, 192
-# One cache line.
-_STRIP_ROWS = 16
+# A `b` larger than this leaves that cache, so even panels of an awkward width pay.
+_LARGEST_CACHED = 1 << 17
+_LEAST_LANE_USE = 0.75
+# At best one cache line.
+_STRIP_ROWS = (16, *range(15, 7, -1), *range(17, 33))
 
 
 def laid_out(schedule: Schedule, a: View, b: View) -> tuple[View, View] | None:
-    """Lay out `a`, with axes (*rows, depth), and `b`, with (depth, columns), if that pays.
+    """Lay out `a`, with axes (*batch, *rows, depth), and `b` (*batch, depth, columns), if it pays.
 
-    They come back as (blocks, panels, strips, rows, depth) and (blocks, panels, depth, columns).
+    After the batch, they come back with the axes (blocks, panels, strips, rows, depth) and
+    (blocks, panels, depth, columns).
     """
-    (depth, columns), rows = b.shape, math.prod(a.shape[:-1])
-    # As wide as the tile that suits the registers best: 4 vectors if there are 32, else 2.
-    width = schedule.target.lanes * schedule.target.registers // 8
+    *batch, depth, columns = b.shape
+    rank = len(batch)
+    rows = math.prod(a.shape[rank:-1])
+    if any(size > 1 and stride == 0 for size, stride in (*a.axes[:rank], *b.axes[:rank])):
+        return None
     # One copy serves all the products with the same `b`, such as those of a recurrent layer.
     schedule.rows_met[b] += rows
-    has_panels = (
-        b.buffer.contents is None
-        and columns % width == 0
-        and columns > width
-        and depth * columns >= _SMALLEST_COPIED
-        and (schedule.rows_met[b] >= _FEWEST_MET or b.strides[-1] != 1)
-    )
-    has_strips = (
-        a.strides[-2] == 1
-        and a.strides[-1] > 2 * _STRIP_ROWS
-        and rows % _STRIP_ROWS == 0
-        and rows * depth >= _SMALLEST_COPIED
-        and columns >= _FEWEST_MET // 2
-    )
-    if not (has_panels or has_strips):
+    fewest = _FEWEST_MET // 2 if depth * columns > _LARGEST_CACHED else _FEWEST_MET
+    is_reused = schedule.rows_met[b] >= fewest or b.strides[-1] != 1
+    width = _panel_width(b, schedule.target) if is_reused else columns
+    strip, block = _strip_rows(a, rows, columns), rows
+    if width == columns and strip == 1:
         return None
-    strip, block, width = _STRIP_ROWS if has_strips else 1, rows, width if has_panels else columns
-    if has_panels:
-        panels = schedule.reshaped(load(b), (depth, columns // width, width))
-        b = schedule.copy(schedule.permuted(panels, (1, 0, 2)))
+    if width < columns:
+        panels = schedule.reshaped(load(b), (*batch, 1, depth, columns // width, width))
+        b = schedule.copy(
+            schedule.permuted(panels, (*range(rank + 1), rank + 2, rank + 1, rank + 3))
+        )
         block = largest_divisor(rows // strip, _MOST_BLOCK_ROWS // strip) * strip
         block = block if block >= _FEWEST_BLOCK_ROWS else rows
-    batches = (rows // block, columns // width)
-    left = schedule.reshaped(load(a), (batches[0], 1, block // strip, strip, depth))
-    if has_strips:
-        a = schedule.copy(schedule.permuted(left, (0, 1, 2, 4, 3))).permuted((0, 1, 2, 4, 3))
     else:
-        a = schedule.view(left)
-    return a.broadcast((*batches, *a.shape[2:])), b.broadcast((*batches, depth, width))
+        b = b.with_axes([*b.axes[:rank], (1, 0), (1, 0), *b.axes[rank:]])
+    left = schedule.reshaped(load(a), (*batch, rows // block, 1, block // strip, strip, depth))
+    swap = (*range(rank + 3), rank + 4, rank + 3)
+    a = (
+        schedule.copy(schedule.permuted(left, swap)).permuted(swap)
+        if strip > 1
+        else schedule.view(left)
+    )
+    batches = (*batch, rows // block, columns // width)
+    return a.broadcast((*batches, *a.shape[-3:])), b.broadcast((*batches, depth, width))
 
 
 def gathered(schedule: Schedule, product: Expression, shape: Shape) -> Expression:
     """Put the panels of a product side by side. Its stage stores them so, which takes no copy."""
-    return schedule.reshaped(schedule.permuted(product, (0, 2, 3, 1, 4)), shape)
+    *outer, panel, strip, row, column = range(len(product.shape))
+    return schedule.reshaped(schedule.permuted(product, (*outer, strip, row, panel, column)), shape)
+
+
+def _panel_width(b: View, target: Target) -> int:
+    """Return a divisor of the columns: all of them, if `b` should stay as it is."""
+    depth, columns = b.shape[-2:]
+    # The tile that suits the registers best has 4 vectors if there are 32, and else 2.
+    best = target.lanes * target.registers // 8
+    if b.buffer.contents is not None or depth * columns < _SMALLEST_COPIED:
+        return columns
+    if columns % best == 0:
+        return best
+    if depth * columns <= _LARGEST_CACHED or columns <= 2 * best:
+        return columns
+
+    def lane_use(width: int) -> float:
+        return width / (width + -width % target.lanes)
+
+    widths = (n for n in range(best // 2, 2 * best + 1) if columns % n == 0)
+    usable = (n for n in widths if lane_use(n) >= _LEAST_LANE_USE)
+    return max(usable, key=lambda n: (lane_use(n), -abs(n - best)), default=columns)
+
+
+def _strip_rows(a: View, rows: int, columns: int) -> int:
+    """Return a divisor of the rows: 1, if `a` should stay as it is."""
+    size, is_transposed = (
+        rows * a.shape[-1],
+        a.strides[-2] == 1 and a.strides[-1] > max(_STRIP_ROWS),
+    )
+    is_reused = columns >= _FEWEST_MET // 2
+    if not is_transposed or size < (_SMALLEST_COPIED if is_reused else _LARGEST_CACHED):
+        return 1
+    return next((count for count in _STRIP_ROWS if rows % count == 0), 1)
