@@ -50,7 +50,14 @@ class Trainable(ABC):
         if not isinstance(optimizer, Optimizer):
             name = optimizer.lower() if isinstance(optimizer, str) else optimizer
             optimizer = look_up("compile", "optimizer", name, OPTIMIZERS)()
-        self._objective = Objective(self, optimizer, loss, metrics, loss_weights)
+        earlier, objective = (
+            self._objective,
+            Objective(self, optimizer, loss, metrics, loss_weights),
+        )
+        if earlier is not None and earlier.optimizer is optimizer:
+            # Training goes on, perhaps with a loss that a saved model could not hold.
+            objective.warm_up.inherited = earlier.warm_up.inherited | earlier.warm_up.calls
+        self._objective = objective
 
     @property
     def optimizer(self) -> Optimizer | None:
