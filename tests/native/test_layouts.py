@@ -111,3 +111,18 @@ def test_local_response_normalization_of_a_flipped_image(channels, radius, rng):
     values.flat[[4, 20]] = np.nan, np.inf
     assert {"LRN", "FlipLeftRight"}.isdisjoint(step_names(run, tf.tensor(values)))
     assert_agrees(run, tf.tensor(values))
+
+
+@pytest.mark.parametrize("count", [5, 8, 19])
+def test_joins_of_single_channels(count):
+    def run(x):
+        parts = [x[:, index : index + 150] * index for index in range(count)]
+        joined = tf.concat([part[..., None] for part in parts], -1)
+        return (
+            tf.stack(parts, -1),
+            smooth(joined[None]),
+            tf.reshape(joined, [-1]),
+            tf.sum(joined, -1),
+        )
+
+    assert_agrees(run, numbered(2, 170))

@@ -24,10 +24,13 @@ def rewrite(graph: Graph, rule: Rewrite) -> Graph:
     renamed: dict[Value, Value] = {}
     nodes: list[Node] = []
     for original in graph.nodes:
-        node = replace(original, inputs={k: renamed.get(v, v) for k, v in original.inputs.items()})
-        added, outputs = rule(node) or ([node], node.outputs)
-        nodes += added
-        renamed.update(zip(node.outputs, outputs, strict=True))
+        inputs = {key: renamed.get(value, value) for key, value in original.inputs.items()}
+        node = Node(original.kernel, inputs, original.attrs, original.outputs)
+        if (replacement := rule(node)) is None:
+            nodes.append(node)
+            continue
+        nodes += replacement[0]
+        renamed.update(zip(node.outputs, replacement[1], strict=True))
     return replace(graph, nodes=nodes, outputs=[renamed.get(v, v) for v in graph.outputs])
 
 

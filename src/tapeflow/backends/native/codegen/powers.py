@@ -56,13 +56,6 @@ def _is_infinite(x: Vector) -> Vector:
     return abs(x).compare("==", math.inf)
 
 
-def _in_halves(x: Vector, coefficients: list[float]) -> Vector:
-    """Evaluate a polynomial's even and odd terms side by side, which halves the wait."""
-    square = x * x
-    even, odd = (polynomial(square, coefficients[start::2]) for start in (0, 1))
-    return odd.multiply_add(x, even)
-
-
 def _log2(x: Vector) -> Vector:
     """From a float32 that is not negative, to a float64."""
     is_subnormal = x < 2.0 ** (1 - _EXPONENT_BIAS)
@@ -71,7 +64,7 @@ def _log2(x: Vector) -> Vector:
     whole = (bits - _SQRT_HALF_BITS) >> _MANTISSA_BITS
     mantissa = (bits - (whole << _MANTISSA_BITS)).bits_as("float32").to("float64")
     s = (mantissa - 1) / (mantissa + 1)
-    series = _in_halves(s * s, [2 / math.log(2) / n for n in range(1, 15, 2)])
+    series = polynomial(s * s, [2 / math.log(2) / n for n in range(1, 15, 2)])
     exponent = is_subnormal.select(whole - _MANTISSA_BITS, whole).to("float64")
     special = x.compare("==", 0).select(-math.inf, x).to("float64")
     return ((x > 0) & (x < math.inf)).select(s.multiply_add(series, exponent), special)
@@ -83,7 +76,7 @@ def _exp2(x: Vector) -> Vector:
     # Shifted to be positive, so that cutting off the fraction rounds to the nearest.
     whole = (x + (_LARGEST_POWER + 0.5)).to("int32") - _LARGEST_POWER
     terms = [math.log(2) ** n / math.factorial(n) for n in range(10)]
-    result, half = _in_halves(x - whole.to("float64"), terms), whole >> 1
+    result, half = polynomial(x - whole.to("float64"), terms), whole >> 1
     for part in (half, whole - half):
         result *= ((part + _EXPONENT_BIAS) << _MANTISSA_BITS).bits_as("float32").to("float64")
     return result.to("float32")

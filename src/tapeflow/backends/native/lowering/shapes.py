@@ -1,5 +1,6 @@
 """Lowering of the kernels that rearrange, cut and join. Most are only a new view."""
 
+import math
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
@@ -12,6 +13,9 @@ from tapeflow.backends.native.views import Buffer, View
 from tapeflow.core.graph import Value
 from tapeflow.ops.shapes import permutation
 from tapeflow.ops.slicing import slice_bounds
+
+# From here up, planes and one shuffle beat interleaved stores.
+_FEWEST_PLANES, _SMALLEST_PLANE = 5, 256
 
 
 @lowering("Reshape", ANY)
@@ -70,7 +74,7 @@ def pad(
 def concat(
     schedule: Schedule, out: Value, tensors: list[Expression], *, axis: int = 0
 ) -> Expression:
-    whole, start = Buffer(out.shape, out.dtype).whole(), 0
+    whole, start = _joined(out, axis, len(tensors)), 0
     axis = (axis or 0) % len(out.shape)
     leading = [slice(None)] * axis
     for part in tensors:
@@ -81,7 +85,7 @@ def concat(
 
 @lowering("Pack", ANY, has_one_dtype)
 def pack(schedule: Schedule, out: Value, tensors: list[Expression], *, axis: int = 0) -> Expression:
-    whole = Buffer(out.shape, out.dtype).whole()
+    whole = _joined(out, axis, len(tensors))
     for place, part in zip(_slices_along(whole, axis), tensors, strict=True):
         schedule.place(place, part)
     return load(whole)
@@ -90,6 +94,15 @@ def pack(schedule: Schedule, out: Value, tensors: list[Expression], *, axis: int
 @lowering("Unpack", ANY)
 def unpack(schedule: Schedule, out: Value, value: Expression, *, axis: int = 0) -> list[Expression]:
     return [load(part) for part in _slices_along(schedule.view(value), axis)]
+
+
+def _joined(out: Value, axis: int, parts: int) -> View:
+    """Return room for a join. Single channels get a plane each, or each would write every line."""
+    *pixels, channels = out.shape
+    is_by_channel = (axis or 0) % len(out.shape) == len(pixels) and parts == channels
+    if not is_by_channel or parts < _FEWEST_PLANES or math.prod(pixels) < _SMALLEST_PLANE:
+        return Buffer(out.shape, out.dtype).whole()
+    return Buffer((channels, *pixels), out.dtype).whole().permuted((*range(1, len(out.shape)), 0))
 
 
 def _slices_along(view: View, axis: int) -> list[View]:
