@@ -45,6 +45,12 @@ def main() -> None:
         for table in finished:
             table.show()
             tables.append(table)
+        # After each part, so that a later failure loses nothing.
+        if options.report:
+            text = "\n".join([f"{summary}\n", *(table.markdown() for table in tables)])
+            (options.report / "results.md").write_text(text, encoding="utf-8")
+            if panels:
+                chart.draw(panels, options.report / "speed.svg")
 
     if names := [name for name in speed.WORKLOADS if name in options.only]:
         finished, bars = speed.measure(names, threads, options.rounds or 7, limits)
@@ -58,12 +64,6 @@ def main() -> None:
         record(table)
     if names := [name for name in costs.CHECKS if name in options.only]:
         record(costs.measure(names, threads, options.rounds or 5))
-
-    if options.report:
-        text = "\n".join([f"{summary}\n", *(table.markdown() for table in tables)])
-        (options.report / "results.md").write_text(text, encoding="utf-8")
-        if panels:
-            chart.draw(panels, options.report / "speed.svg")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.report import Bar, figure
+from benchmarks.report import Bar
 
 _GREY, _BLUE, _AMBER, _RED = "#7a7f87", "#3b8ed0", "#d9a036", "#d9534f"
 _TICKS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100]
@@ -46,7 +46,7 @@ def _draw_panel(axes: Axes, title: str, bars: list[Bar]) -> None:
     for row, bar in enumerate(bars):
         colour, outcome = _outcome(bar)
         axes.barh(row, bar.ratio - 1, 0.6, left=1, color=colour, label=outcome)
-        text = f"{figure(bar.ratio)}×"
+        text = f"{bar.ratio:.{2 if bar.ratio < 3 else 1}f}×"
         axes.text(1.08, row, text, ha="right", va="center", transform=axes.get_yaxis_transform())
     goals = [bar.goal for bar in bars]
     marks = {"marker": "D", "markersize": 5, "color": "#333333", "markeredgecolor": "#ffffff"}
