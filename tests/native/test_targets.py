@@ -50,7 +50,9 @@ def deep_convolution(x):
 
 def rearrangements(x):
     places = tf.argmax(x[0], 0)
-    return [tf.gather(x, places, 1), tf.transpose(x, (0, 2, 1)), tf.cumsum(x, 2)]
+    gathered = tf.value_and_grad(lambda x: tf.sin(tf.gather(x, places, 1)))(x)
+    sums = tf.unsorted_segment_sum(x[1].transpose(), places, 35)
+    return [*gathered, sums, tf.transpose(x, (0, 2, 1))]
 
 
 # Between them, these need every generator.

@@ -83,7 +83,10 @@ def test_a_child_forked_while_another_thread_predicts_gets_right_answers():
             while not is_done.is_set():
                 model.predict(x)
 
-        server = threading.Thread(target=serve)
+        # Compiled first: NumPy's own BLAS can hang if a fork comes during one of its products.
+        for _ in range(3):
+            model.predict(x)
+        server = threading.Thread(target=serve, daemon=True)
         server.start()
         for _ in range(6):
             if os.fork() == 0:
