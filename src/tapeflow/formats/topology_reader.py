@@ -36,7 +36,8 @@ from tapeflow.formats.layer_configs import (
 from tapeflow.formats.limits import check_count
 from tapeflow.formats.tfjs_masks import masking_problems
 from tapeflow.formats.weight_matching import fill_weights
-from tapeflow.layers.base import Layer, blank_weights
+from tapeflow.layers.base import Layer
+from tapeflow.layers.new_weights import blank_weights
 from tapeflow.layers.normalization import BatchNormalization
 from tapeflow.layers.pooling import GlobalAveragePooling1D
 from tapeflow.layers.symbolic import Input, SymbolicTensor

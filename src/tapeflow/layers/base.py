@@ -2,23 +2,20 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Sequence
 from contextvars import ContextVar
-from typing import Any, ClassVar, NamedTuple, Unpack
-
-import numpy as np
+from typing import Any, ClassVar, Unpack
 
 from tapeflow.core.context import unobserved
-from tapeflow.core.errors import ShapeError
 from tapeflow.core.names import snake_case
-from tapeflow.core.tensor import Tensor, TensorLike, as_tensor, wrap
+from tapeflow.core.tensor import Tensor, TensorLike, as_tensor
 from tapeflow.core.variable import Variable, assign_together
 from tapeflow.layers import rules
 from tapeflow.layers.arguments import recording
 from tapeflow.layers.constraints import Constraint
-from tapeflow.layers.initializers import Initializer, find_initializer
+from tapeflow.layers.initializers import Initializer
 from tapeflow.layers.mask_passing import input_masks, with_masks
+from tapeflow.layers.new_weights import Weight, initial_value
 from tapeflow.layers.regularizers import Regularizer
 from tapeflow.layers.symbolic import (
     Call,
@@ -34,7 +31,6 @@ from tapeflow.ops.creation import clone
 
 # Whether the layer whose `call` is running is in training. The layers that it calls follow it.
 _is_training = ContextVar("is_training", default=False)
-_are_weights_blank = ContextVar("are_weights_blank", default=False)
 
 
 class LayerOptions(rules.WeightRules, total=False):
@@ -44,13 +40,6 @@ class LayerOptions(rules.WeightRules, total=False):
     trainable: bool
     input_shape: Sequence[int | None] | None
     activity_regularizer: str | Regularizer | None
-
-
-class Weight(NamedTuple):
-    variable: Variable
-    is_learned: bool
-    regularizer: Regularizer | None = None
-    constraint: Constraint | None = None
 
 
 class Layer:
@@ -136,12 +125,7 @@ class Layer:
         shape = tuple(shape)
         if name in self._own_weights:
             raise ValueError(f"{self.name}: already has a weight named {name!r}")
-        if _are_weights_blank.get():
-            value = wrap(np.broadcast_to(np.float32(0), shape))
-        else:
-            value = as_tensor(self.name, find_initializer(self.name, initializer)(shape))
-        if value.shape != shape:
-            raise ShapeError(f"{self.name}: {name} needs shape {shape}, but got {value.shape}")
+        value = initial_value(self.name, name, shape, initializer)
         variable = Variable(value, trainable and self.trainable, f"{self.name}/{name}", "float32")
         # The layer's rule for "bias" also covers "query/bias".
         kind = name.rpartition("/")[2]
@@ -407,16 +391,6 @@ class Layer:
         pairs = zip(shapes, dtypes * len(shapes) if len(dtypes) == 1 else dtypes, strict=True)
         outputs = [SymbolicTensor(tuple(sizes), dtype, self.name) for sizes, dtype in pairs]
         return outputs if isinstance(shape, list) else outputs[0]
-
-
-@contextmanager
-def blank_weights() -> Iterator[None]:
-    """Have new weights be zeros that take no memory, until a file's values replace them."""
-    token = _are_weights_blank.set(True)
-    try:
-        yield
-    finally:
-        _are_weights_blank.reset(token)
 
 
 def _is_built_in(method: Callable[..., Any]) -> bool:

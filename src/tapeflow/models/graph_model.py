@@ -18,7 +18,8 @@ from tapeflow.graphdef.executor import Executor
 from tapeflow.graphdef.node import Port, split_port
 from tapeflow.graphdef.registry import graph_ops
 from tapeflow.graphdef.steps import DEAD
-from tapeflow.layers.base import Layer, Weight
+from tapeflow.layers.base import Layer
+from tapeflow.layers.new_weights import Weight
 from tapeflow.layers.symbolic import OpenShape, SymbolicTensor
 from tapeflow.layers.trial import trial_outputs
 from tapeflow.models.batches import Column, columns
