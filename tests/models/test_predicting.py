@@ -6,6 +6,7 @@ import pytest
 import tapeflow as tf
 from tapeflow import layers
 from tapeflow.backends.native import eager
+from tapeflow.core.context import one_off
 from tests.examples import as_list, branched, chain, inputs_for
 from tests.support import assert_close
 
@@ -112,3 +113,17 @@ def test_small_images_of_many_sizes_make_no_plans_and_give_what_cpu_gives(rng):
     assert eager.plan_for.cache_info().currsize > 0
     tf.set_backend("cpu")
     assert_close(found, [model.predict(image) for image in images])
+
+
+@pytest.mark.parametrize("pad", ["same", "valid", 2, [(0, 0), (3, 0), (0, 1), (0, 0)]], ids=str)
+@pytest.mark.parametrize(("strides", "dilations"), [(1, 1), ((3, 2), 1), (1, 2)], ids=str)
+@pytest.mark.parametrize("convolve", [tf.conv2d, tf.depthwise_conv2d])
+def test_a_one_off_convolution_gets_its_border_right(
+    convolve, strides, dilations, pad, rng, monkeypatch
+):
+    monkeypatch.setattr("tapeflow.backends.native.one_off._COST_OF_A_PLAN", 0)
+    x, filter = rng.normal(size=(2, 10, 9, 3)), rng.normal(size=(3, 2, 3, 2))
+    with one_off():
+        found = convolve(x, filter, strides, pad, dilations=dilations)
+    tf.set_backend("cpu")
+    assert_close(found, convolve(x, filter, strides, pad, dilations=dilations), atol=1e-5)

@@ -7,13 +7,13 @@ compiles anything. The kernels that are not here, and calls too small to gain, u
 import math
 import os
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from tapeflow.backends import cpu  # noqa: F401
-from tapeflow.core.context import listeners
+from tapeflow.backends.native.one_off import spare_planning, window_of, window_rank
 from tapeflow.core.dtypes import DTYPE_NAMES, NUMPY_DTYPES, Array, Shape
 from tapeflow.core.graph import Graph, Node, Runner, Value
 from tapeflow.core.kernel_registry import KernelConfig, kernels, register_kernel, stock_kernel
@@ -22,19 +22,13 @@ from tapeflow.ops.checks import broadcast_shape, check_rank, integers
 from tapeflow.ops.shapes import tile_counts
 from tapeflow.ops.windows import (
     CHANNELS_FIRST,
-    Window,
     check_output_shape,
-    convolution_window,
     output_shape,
     pool_window,
 )
 
 # Below this many elements, one thread of NumPy finishes before the workers have woken.
 SMALLEST_ELEMENTWISE = 1 << 18
-# NumPy reads about this many values of an image's windows in the time that planning takes,
-# and does about this many multiply-adds in the time of one read.
-_COST_OF_A_PLAN, _PRODUCTS_PER_READ = 1_500_000, 24
-_WINDOW_ATTRS = ("strides", "pad", "dilations", "dim_rounding_mode")
 
 Attrs = Mapping[str, Any]
 # From the inputs' shapes and dtypes and the attributes, to the output. It raises on bad input.
@@ -77,34 +71,6 @@ def _x_is_large_with_attrs(generated: Kernel, reference: Kernel) -> Kernel:
     )
 
 
-def _worth_a_plan(name: str) -> Choice:
-    """Leave a small convolution or pool to NumPy if its shape is not expected again."""
-
-    def choose(generated: Kernel, reference: Kernel) -> Kernel:
-        def run(**arguments: Any) -> Any:
-            is_small = listeners.is_one_off and _cost_in_numpy(name, **arguments) < _COST_OF_A_PLAN
-            return (reference if is_small else generated)(**arguments)
-
-        return run
-
-    return choose
-
-
-def _cost_in_numpy(name: str, x: Array, filter: Array | None = None, **attrs: Any) -> int:
-    """Count the values that the windows read, and a matrix product's share on top."""
-    if attrs.get("data_format") in CHANNELS_FIRST or x.ndim != _rank(name):
-        return _COST_OF_A_PLAN
-    if filter is None:
-        window, per_value = pool_window(name, x.shape, **attrs), 1.0
-    else:
-        window = _window(name, x.shape, filter.shape, attrs)
-        per_value = 1 + filter.shape[-1] / (
-            1 if name.startswith("Depthwise") else _PRODUCTS_PER_READ
-        )
-    reads = len(x) * math.prod(slide.outputs * slide.taps for slide in window) * x.shape[-1]
-    return int(reads * per_value)
-
-
 def _either_is_large(generated: Kernel, reference: Kernel) -> Kernel:
     def run(a: Array, b: Array) -> Any:
         if a.size < SMALLEST_ELEMENTWISE > b.size:
@@ -137,23 +103,14 @@ def _frozen(attr: Any) -> Any:
     return tuple(map(_frozen, attr)) if isinstance(attr, list | tuple) else attr
 
 
-def _rank(name: str) -> int:
-    return 5 if "3D" in name else 4
-
-
-def _window(name: str, x: Shape, filter: Shape, attrs: Attrs) -> Window:
-    settings = {key: attrs[key] for key in _WINDOW_ATTRS if key in attrs}
-    return convolution_window(name, x, filter, **settings)
-
-
 def _convolution(name: str, inputs: Mapping[str, Value], attrs: Attrs) -> Value:
     def shape_of(key: str, attr: str) -> Shape:
         return inputs[key].shape if key in inputs else integers(name, attr, attrs[attr], minimum=0)
 
     x, filter = shape_of("x", "input_shape"), shape_of("filter", "filter_shape")
-    check_rank(name, "x", x, _rank(name))
+    check_rank(name, "x", x, window_rank(name))
     channels = math.prod(filter[-2:]) if name.startswith("Depthwise") else filter[-1]
-    window = _window(name, x, filter, attrs)
+    window = window_of(name, x, filter, attrs)
     if "dy" not in inputs:
         return Value(output_shape(x[0], window, channels), "float32")
     check_output_shape(name, inputs["dy"].shape, x[0], window, channels)
@@ -162,7 +119,7 @@ def _convolution(name: str, inputs: Mapping[str, Value], attrs: Attrs) -> Value:
 
 def _pool(name: str, inputs: Mapping[str, Value], attrs: Attrs) -> Value:
     x = inputs["x"] if "x" in inputs else inputs["input"]
-    check_rank(name, "x", x.shape, _rank(name))
+    check_rank(name, "x", x.shape, window_rank(name))
     window = pool_window(name, x.shape, **attrs)
     if "x" in inputs:
         return Value(output_shape(x.shape[0], window, x.shape[-1]), "float32")
@@ -184,12 +141,12 @@ def _tile(name: str, inputs: Mapping[str, Value], attrs: Attrs) -> Value:
 
 
 for _name in ("Conv2D", "Conv3D", "DepthwiseConv2dNative"):
-    _register(_convolution, _name, when=_worth_a_plan(_name))
+    _register(_convolution, _name, when=partial(spare_planning, _name))
 for _name in ("Conv2D", "DepthwiseConv2dNative"):
     _register(_convolution, f"{_name}BackpropInput", f"{_name}BackpropFilter")
 _register(_convolution, "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2")
 for _name in ("MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D"):
-    _register(_pool, _name, when=_worth_a_plan(_name))
+    _register(_pool, _name, when=partial(spare_planning, _name))
     _register(_pool, f"{_name}Grad")
 _register(_elementwise, "Sin", "Cos", when=_x_is_large)
 _register(_elementwise, "Cast", when=_x_is_large_with_attrs)
