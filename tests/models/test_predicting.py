@@ -118,11 +118,12 @@ def test_small_images_of_many_sizes_make_no_plans_and_give_what_cpu_gives(rng):
 @pytest.mark.parametrize("pad", ["same", "valid", 2, [(0, 0), (3, 0), (0, 1), (0, 0)]], ids=str)
 @pytest.mark.parametrize(("strides", "dilations"), [(1, 1), ((3, 2), 1), (1, 2)], ids=str)
 @pytest.mark.parametrize("convolve", [tf.conv2d, tf.depthwise_conv2d])
+@pytest.mark.parametrize("cost", [0, 10**9], ids=["planned", "numpy"])
 def test_a_one_off_convolution_gets_its_border_right(
-    convolve, strides, dilations, pad, rng, monkeypatch
+    convolve, strides, dilations, pad, cost, rng, monkeypatch
 ):
-    monkeypatch.setattr("tapeflow.backends.native.one_off._COST_OF_A_PLAN", 0)
-    x, filter = rng.normal(size=(2, 10, 9, 3)), rng.normal(size=(3, 2, 3, 2))
+    monkeypatch.setattr("tapeflow.backends.native.one_off._COST_OF_A_PLAN", cost)
+    x, filter = rng.normal(size=(2, 19, 21, 3)), rng.normal(size=(3, 2, 3, 2))
     with one_off():
         found = convolve(x, filter, strides, pad, dilations=dilations)
     tf.set_backend("cpu")
