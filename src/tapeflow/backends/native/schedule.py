@@ -137,7 +137,7 @@ class Schedule:
     ) -> Expression:
         """Apply a change of view to an expression."""
         is_repeated = math.prod(shape) > math.prod(expression.shape)
-        if is_repeated or self._joinable(expression) is not None:
+        if expression.arguments and (is_repeated or self._is_free_to_store(expression)):
             expression = self.settled(expression)
         return expression.with_views(shape, change)
 
@@ -186,6 +186,11 @@ class Schedule:
     def _latest_writer(self, expression: Expression) -> Stage | HostStage | None:
         writers = (stage for view in expression.views() for stage in self._writers[view.buffer])
         return max(writers, key=lambda stage: stage.order, default=None)
+
+    def _is_free_to_store(self, expression: Expression) -> bool:
+        """Whether a stage can compute it in passing."""
+        dense = Buffer(expression.shape, expression.dtype).whole()
+        return self._joinable(self._as_produced(dense, expression)[1]) is not None
 
     def _as_produced(self, target: View, expression: Expression) -> tuple[View, Expression]:
         """Undo a reshape or a transpose on both sides of a store, if it can then join a stage."""
