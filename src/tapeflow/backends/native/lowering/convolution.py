@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tapeflow.backends.native.expressions import Expression, load
-from tapeflow.backends.native.lowering.matrices import contract
+from tapeflow.backends.native.lowering.matrices import contract, is_narrow
 from tapeflow.backends.native.lowering.reduction import reduce_axes, reduce_last
 from tapeflow.backends.native.lowering.registry import lowering
 from tapeflow.backends.native.lowering.windows import PaddedImage, by_phase, padded_for_phases
@@ -46,7 +46,7 @@ def convolve(
 
 def _correlate(schedule: Schedule, x: Expression, weights: View, window: Window) -> Expression:
     side = tile_side(schedule, x.shape[0], window, weights)
-    if side is not None:
+    if side is not None and not is_narrow(schedule, weights):
         return convolve_tiles(schedule, x, weights, window, side)
     patches = PaddedImage(schedule, x, [window]).patches(window)
     return contract(schedule, patches, weights, len(window) + 1)

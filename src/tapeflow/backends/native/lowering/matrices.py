@@ -4,11 +4,11 @@ import math
 
 from tapeflow.backends.native.expressions import Expression, load
 from tapeflow.backends.native.lowering.panels import gathered, laid_out
-from tapeflow.backends.native.lowering.reduction import combine_parts, largest_divisor
+from tapeflow.backends.native.lowering.reduction import combine_parts, largest_divisor, reduce_last
 from tapeflow.backends.native.lowering.registry import lowering
 from tapeflow.backends.native.schedule import Schedule
 from tapeflow.backends.native.stages import Contraction
-from tapeflow.backends.native.views import View
+from tapeflow.backends.native.views import View, merged_axes
 from tapeflow.core.graph import Value
 
 # A deep sum is cut into parts of at least this depth. Each part then stays in cache for all its
@@ -17,10 +17,18 @@ _PART_DEPTH = 1024
 _MOST_PARTIAL_SUMS = 1 << 20
 # With a small result, parts cost little, and are made so that each has so many elements of `b`.
 _SMALLEST_PART, _LARGEST_PART = 16 * 1024, 48 * 1024
+# A vector of a dot product, summed in double precision, costs as much as this many in a tile.
+_LANES_PER_DOT = 8
 
 
 def contract(schedule: Schedule, a: View, b: View, depth_rank: int) -> Expression:
     """Sum `a`, with axes (*batch, *rows, *depth), times `b`, with (*batch, *depth, columns)."""
+    if is_narrow(schedule, b) and len(b.shape) == depth_rank + 1:
+        ((run, stride), *_) = reversed(
+            merged_axes(a.shape[-depth_rank:], [a.strides[-depth_rank:]])
+        )
+        if stride == (1,) and run >= schedule.target.lanes:
+            return _dot_products(schedule, a, b, depth_rank)
     if b.buffer.contents is None and b.shape[-1] > 1 and b.strides[-1] != 1:
         b = schedule.copy(load(b))
     row_rank, batch_rank = len(a.shape) - depth_rank, len(b.shape) - depth_rank - 1
@@ -37,6 +45,20 @@ def contract(schedule: Schedule, a: View, b: View, depth_rank: int) -> Expressio
     a, b = _cut(a, row_rank + outer, parts), _cut(b, batch_rank + outer, parts)
     partial = schedule.compute(Contraction(a, b, depth_rank), (parts, *shape))
     return combine_parts(schedule, "sum", partial)
+
+
+def is_narrow(schedule: Schedule, b: View) -> bool:
+    """Whether the columns would leave so much of a vector empty that the depth should fill it."""
+    lanes = schedule.target.lanes
+    return b.shape[-1] * _LANES_PER_DOT <= lanes <= math.prod(b.shape[:-1]) // 2
+
+
+def _dot_products(schedule: Schedule, a: View, b: View, depth_rank: int) -> Expression:
+    rows, depth = a.axes[:-depth_rank], a.axes[-depth_rank:]
+    left = a.with_axes([*rows, (b.shape[-1], 0), *depth])
+    right = schedule.copy(load(b.permuted((depth_rank, *range(depth_rank)))))
+    products = load(left).apply("multiply", load(right.broadcast(left.shape)))
+    return reduce_last(schedule, "sum", products, depth_rank)
 
 
 def _cut(view: View, axis: int, parts: int) -> View:
