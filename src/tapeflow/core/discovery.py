@@ -1,6 +1,7 @@
 """Importing modules by name: all of a package's, or one when it is first needed."""
 
 import importlib
+import os
 import pkgutil
 import sys
 import threading
@@ -8,6 +9,13 @@ from typing import Any
 
 # Two threads that enter a package at different modules would each wait for the other's.
 _importing = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    # A child must not start with another thread's import half done.
+    os.register_at_fork(
+        before=_importing.acquire,
+        after_in_parent=_importing.release,
+        after_in_child=_importing.release,
+    )
 
 
 def import_modules_of(package: str) -> None:

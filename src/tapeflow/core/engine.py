@@ -15,7 +15,7 @@ from tapeflow.core.context import listeners
 from tapeflow.core.dtypes import DTYPE_NAMES
 from tapeflow.core.errors import DTypeError
 from tapeflow.core.inputs import InputKey, flatten_lists, regroup_lists
-from tapeflow.core.kernel_registry import KernelConfig, find_kernel
+from tapeflow.core.kernel_registry import KernelConfig, find_kernel, kernels
 from tapeflow.core.monitoring import check_for_new_nan, debugging
 from tapeflow.core.tensor import Tensor, wrap
 
@@ -39,7 +39,11 @@ def run_kernel(
     >>> tf.run_kernel("Tile", {"x": tf.tensor([1, 2])}, {"reps": (2,)}).tolist()
     [1.0, 2.0, 1.0, 2.0]
     """
-    config = find_kernel(name)
+    try:
+        config = kernels.memo[backends.active][name]
+    except KeyError:
+        config = None
+    config = config or find_kernel(name)
     tensors: Any = inputs
     # Small ops spend most of their time here, so the usual call takes no detour: its inputs are
     # single tensors in NumPy's memory, and nobody times or checks it.

@@ -71,10 +71,11 @@ def kernel(
 
 def find_kernel(kernel_name: str) -> KernelConfig:
     """Return the kernel that a call runs: the active backend's, or else `cpu`'s."""
-    entries = kernels.entries
-    config = entries.get((kernel_name, backends.active)) or entries.get((kernel_name, "cpu"))
+    memo, entries, active = kernels.memo, kernels.entries, backends.active
+    config = entries.get((kernel_name, active)) or entries.get((kernel_name, "cpu"))
     if config is None:
-        raise ValueError(f"run_kernel: {_describe(kernel_name, backends.active)} is not registered")
+        raise ValueError(f"run_kernel: {_describe(kernel_name, active)} is not registered")
+    memo.setdefault(active, {})[kernel_name] = config
     return config
 
 

@@ -13,15 +13,19 @@ class Registry(Generic[Key, Entry]):
     def __init__(self) -> None:
         self.entries: dict[Key, Entry] = {}
         self.version = 0
+        # What lookups have worked out from the entries. A change replaces it with an empty one.
+        self.memo: dict[str, dict[str, Entry]] = {}
 
     def add(self, key: Key, entry: Entry, *, override: bool, description: str) -> None:
         if key in self.entries and not override:
             raise ValueError(f"{description} is already registered; pass override=True to replace")
         self.entries[key] = entry
         self.version += 1
+        self.memo = {}
 
     def remove(self, key: Key, *, description: str) -> None:
         if key not in self.entries:
             raise ValueError(f"{description} is not registered")
         del self.entries[key]
         self.version += 1
+        self.memo = {}

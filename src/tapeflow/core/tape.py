@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 from tapeflow.core.dtypes import FLOATS, float_dtype
 from tapeflow.core.engine import run_kernel
@@ -20,20 +20,18 @@ _new = tuple.__new__
 _NOTHING_NEEDED = GradConfig("", None)
 
 
-class Entry(NamedTuple):
-    """One call, with only what its rule asked to keep."""
-
-    name: str
-    rule: GradConfig | None
-    inputs: dict[Any, Tensor | TensorSpec]
-    takes_list: bool
-    attrs: Mapping[str, Any]
-    # The serial numbers of the inputs that lead back to a source, and of the outputs.
-    tracked: dict[InputKey, int]
-    outputs: Sequence[int]
-    saved_outputs: Sequence[Tensor]
-    # None unless the kernel returns a list, of which some items may get no gradient.
-    output_specs: list[TensorSpec] | None
+# One call, with only what its rule asked to keep. A plain tuple packs and unpacks fastest.
+Entry: TypeAlias = tuple[
+    str,  # The kernel's name.
+    GradConfig | None,
+    dict[Any, Tensor | TensorSpec],  # The inputs.
+    bool,  # Whether one of them is a list.
+    Mapping[str, Any],  # The attributes.
+    dict[InputKey, int],  # The serial numbers of the inputs that lead back to a source,
+    Sequence[int],  # and of the outputs.
+    Sequence[Tensor],  # The saved outputs.
+    list[TensorSpec] | None,  # For a list of outputs, of which some may get no gradient.
+]
 
 
 class Tape:
@@ -82,15 +80,23 @@ class Tape:
         flags = needs.outputs_to_save
         outputs: Sequence[int]
         saved: Sequence[Tensor]
-        if isinstance(result, list):
+        if type(result) is list:
             outputs, saved = [y._serial for y in result], list(compress(result, flags))
             specs = [TensorSpec(y._shape, y._dtype) for y in result]
+            sources.update(outputs)
         else:
-            outputs, saved, specs = (result._serial,), (result,) if flags and flags[0] else (), None
-        sources.update(outputs)
-        self.entries.append(
-            _new(Entry, (name, rule, kept, takes_list, attrs, tracked, outputs, saved, specs))
-        )
+            y: Any = result
+            outputs, saved, specs = (y._serial,), (y,) if flags and flags[0] else (), None
+            sources.add(y._serial)
+        self.entries.append((name, rule, kept, takes_list, attrs, tracked, outputs, saved, specs))
+
+    def sources_since(self, start: int) -> set[int]:
+        """Return the tracked tensors that the entries from `start` on read but did not make."""
+        read, made = set[int](), set[int]()
+        for *_, tracked, outputs, _, _ in self.entries[start:]:
+            read.update(tracked.values())
+            made.update(outputs)
+        return read - made
 
     def copy(self) -> Tape:
         twin = copy.copy(self)
@@ -134,8 +140,10 @@ def _pull_back(entry: Entry, gradients: dict[int, Tensor]) -> None:
         )
     if takes_list or attrs:
         thunks: Any = rule.grad_func(dy, *saved, **regroup_lists(inputs), **attrs)
-    else:
+    elif saved:
         thunks = rule.grad_func(dy, *saved, **inputs)
+    else:
+        thunks = rule.grad_func(dy, **inputs)
     if takes_list or type(thunks) is not dict:
         if not isinstance(thunks, Mapping):
             raise GradientError(f"the gradient rule of {name} must return a dict of functions")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -46,13 +47,18 @@ class Tensor(TensorMethods):
         # The values as machine code reads them, with their address, once a plan has needed that.
         self._located = _located
 
-    @property
-    def shape(self) -> Shape:
-        return self._shape
+    if TYPE_CHECKING:
 
-    @property
-    def dtype(self) -> str:
-        return self._dtype
+        @property
+        def shape(self) -> Shape: ...
+
+        @property
+        def dtype(self) -> str: ...
+
+    else:
+        # Every op and rule reads these, and a getter in C takes half the time.
+        shape = property(attrgetter("_shape"), doc="The size of each axis.")
+        dtype = property(attrgetter("_dtype"), doc="The name of the element type.")
 
     @property
     def ndim(self) -> int:

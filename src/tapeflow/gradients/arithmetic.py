@@ -7,6 +7,7 @@ PyTorch. So a rule multiplies `dy` by the conjugate of the derivative.
 from tapeflow.core.gradient_registry import Thunks, declare_constant, gradient
 from tapeflow.core.tensor import Tensor, TensorSpec
 from tapeflow.gradients.broadcasting import unbroadcast
+from tapeflow.ops.arithmetic import mul
 from tapeflow.ops.complex_numbers import conj
 from tapeflow.ops.creation import stop_gradient
 from tapeflow.ops.logic import where
@@ -29,8 +30,8 @@ def sub_grad(dy: Tensor, a: TensorSpec, b: TensorSpec) -> Thunks:
 @gradient("Multiply", save=["a", "b"])
 def multiply_grad(dy: Tensor, a: Tensor, b: Tensor) -> Thunks:
     return {
-        "a": lambda: unbroadcast(dy * conj(b), a.shape),
-        "b": lambda: unbroadcast(dy * conj(a), b.shape),
+        "a": lambda: unbroadcast(mul(dy, conj(b)), a.shape),
+        "b": lambda: unbroadcast(mul(dy, conj(a)), b.shape),
     }
 
 

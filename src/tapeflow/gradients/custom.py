@@ -8,7 +8,6 @@ from tapeflow.core.context import listeners
 from tapeflow.core.errors import GradientError
 from tapeflow.core.gradient_registry import GradConfig, Thunks
 from tapeflow.core.inputs import flatten_lists
-from tapeflow.core.tape import Entry
 from tapeflow.core.tensor import Tensor, TensorLike, as_tensor, next_serial
 from tapeflow.core.variable import Variable
 from tapeflow.ops.creation import clone
@@ -50,7 +49,7 @@ def custom_grad(f: Callable[..., tuple[Tensor, GradFunc]]) -> Callable[..., Tens
         for tape, start in zip(listeners.tapes, starts, strict=True):
             # Being the later entry for `value`, this one takes its gradient from the ops in `f`.
             is_tracked = value._serial in tape.tracked
-            if is_tracked and _sources_from_outside(tape.entries[start:], inputs):
+            if is_tracked and tape.sources_since(start) - {x._serial for x in inputs}:
                 refusal = GradConfig(name, functools.partial(_refuse, name))
                 tape.record(name, {"value": value}, {}, value, refusal)
             else:
@@ -66,12 +65,6 @@ def _checked_result(name: str, result: Any) -> tuple[Tensor, GradFunc]:
         case (Tensor() as value, grad_func) if callable(grad_func):
             return value, grad_func
     raise TypeError(f"{name}: the function must return a tensor and a gradient function")
-
-
-def _sources_from_outside(entries: list[Entry], inputs: list[Tensor]) -> set[int]:
-    used = {serial for entry in entries for serial in entry.tracked.values()}
-    made = {serial for entry in entries for serial in entry.outputs}
-    return used - made - {x._serial for x in inputs}
 
 
 def _refuse(name: str, *_: Any, **__: Any) -> NoReturn:

@@ -3,6 +3,7 @@
 import math
 
 from tapeflow.core.dtypes import Shape
+from tapeflow.core.engine import run_kernel
 from tapeflow.core.gradient_registry import Thunks, declare_constant, gradient
 from tapeflow.core.tensor import Tensor, TensorSpec
 from tapeflow.ops.checks import Axes, axis_indices
@@ -16,7 +17,9 @@ declare_constant("ArgMax", "ArgMin", "All", "Any")
 
 @gradient("Sum")
 def sum_grad(dy: Tensor, x: TensorSpec, *, axis: Axes = None, keep_dims: bool = False) -> Thunks:
-    return {"x": lambda: broadcast_to(with_kept_axes(dy, x.shape, axis), x.shape)}
+    # Nearly every gradient starts here, and these shapes need none of the op's checks.
+    kept = with_kept_axes(dy, x.shape, axis)
+    return {"x": lambda: run_kernel("BroadcastTo", {"x": kept}, {"shape": x.shape})}
 
 
 @gradient("Mean")

@@ -98,6 +98,6 @@ def _strip_rows(a: View, rows: int, columns: int) -> int:
         a.strides[-2] == 1 and a.strides[-1] > max(_STRIP_ROWS),
     )
     is_reused = columns >= _FEWEST_MET // 2
-    if not is_transposed or size < (_SMALLEST_COPIED if is_reused else _LARGEST_CACHED):
+    if not is_transposed or size < (2 * _SMALLEST_COPIED if is_reused else _LARGEST_CACHED):
         return 1
     return next((count for count in _STRIP_ROWS if rows % count == 0), 1)
