@@ -4,11 +4,11 @@ import pytest
 from hypothesis import settings
 
 import tapeflow as tf
-from tapeflow.backends.native import program, shuffling_steps
+from tapeflow.backends.native import program
 from tapeflow.backends.native.codegen.cache import current_target
 from tapeflow.backends.native.codegen.machine import runnable_targets
 from tapeflow.backends.native.stages import HostStage
-from tapeflow.backends.native.steps import describe_steps
+from tapeflow.backends.native.steps import describe_steps, shuffling
 from tests.native.guards import guarded
 from tests.native.plans import traced_graph
 from tests.support import assert_close
@@ -22,7 +22,7 @@ def vector_width(request, monkeypatch):
     monkeypatch.setenv("TAPEFLOW_SIMD", request.param)
     # Small as these cases are, they should take the paths of large ones.
     monkeypatch.setattr(program, "_CHUNK_COST", 20)
-    monkeypatch.setattr(shuffling_steps, "_LEAST_COST", 0)
+    monkeypatch.setattr(shuffling, "_LEAST_COST", 0)
     tf.set_num_threads(3)
 
 

@@ -6,7 +6,8 @@ import math
 import numpy as np
 import pytest
 
-from tapeflow.backends.native import chains, eager, memory
+from tapeflow.backends.native import eager, memory
+from tapeflow.backends.native.steps import chains
 
 GUARD = 256
 # As a float this is NaN, so reading a guard, or what was never written, spoils the result too.

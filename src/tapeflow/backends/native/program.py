@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tapeflow.backends.native import memory, pool
-from tapeflow.backends.native.binding import Argument, Step
 from tapeflow.backends.native.codegen.cache import Generator, current_target, load
 from tapeflow.backends.native.codegen.machine import LoadedCode
 from tapeflow.backends.native.codegen.operands import POSITION
@@ -21,6 +20,7 @@ from tapeflow.backends.native.codegen.runtime import StepWord
 from tapeflow.backends.native.recycling import Located, Supply
 from tapeflow.backends.native.stages import HostStage
 from tapeflow.backends.native.steps import describe_steps
+from tapeflow.backends.native.steps.binding import Argument, Step
 from tapeflow.backends.native.views import Buffer, View
 from tapeflow.core.context import listeners
 from tapeflow.core.dtypes import NUMPY_DTYPES, Array, Shape

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tapeflow.backends.native.binding import Binding, Step, column_stride
 from tapeflow.backends.native.codegen.elementwise import ElementwiseKernel
 from tapeflow.backends.native.codegen.lookup import LookupKernel, PickOperands
 from tapeflow.backends.native.codegen.operands import Columns, Operand
@@ -14,9 +13,10 @@ from tapeflow.backends.native.codegen.reduction import (
     RowReductionKernel,
 )
 from tapeflow.backends.native.pruning import loaded_views
-from tapeflow.backends.native.shuffling_steps import shuffling_step
 from tapeflow.backends.native.stages import Lookup, Reduction, Stage
-from tapeflow.backends.native.sweeps import Access, Sweep, epilogue_accesses
+from tapeflow.backends.native.steps.binding import Binding, Step, column_stride
+from tapeflow.backends.native.steps.shuffling import shuffling_step
+from tapeflow.backends.native.steps.sweeps import Access, Sweep, epilogue_accesses
 from tapeflow.backends.native.views import View, merged_axes
 from tapeflow.core.dtypes import Shape
 

@@ -9,7 +9,7 @@ from tapeflow.backends.native.codegen.operands import Layout, Operand, Runtime, 
 from tapeflow.backends.native.expressions import Expression
 from tapeflow.backends.native.pruning import loaded_views
 from tapeflow.backends.native.stages import Stage
-from tapeflow.backends.native.sweeps import Sweep
+from tapeflow.backends.native.steps.sweeps import Sweep
 from tapeflow.backends.native.views import View, merged_axes
 from tapeflow.core.monitoring import KernelProfile
 

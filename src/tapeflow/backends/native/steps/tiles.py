@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tapeflow.backends.native.binding import Binding, Step, column_stride
 from tapeflow.backends.native.codegen.contraction import ContractionKernel
 from tapeflow.backends.native.codegen.depthwise import DepthwiseKernel, Taps
 from tapeflow.backends.native.codegen.operands import Columns
 from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.stages import Contraction, Depthwise, Stage
-from tapeflow.backends.native.sweeps import Access, Sweep, epilogue_accesses
+from tapeflow.backends.native.steps.binding import Binding, Step, column_stride
+from tapeflow.backends.native.steps.sweeps import Access, Sweep, epilogue_accesses
 from tapeflow.backends.native.views import Buffer, View, merged_axes
 from tapeflow.core.dtypes import Array
 

@@ -2,10 +2,10 @@
 
 import math
 
-from tapeflow.backends.native.binding import Binding, Step, column_stride
 from tapeflow.backends.native.codegen.operands import Columns
 from tapeflow.backends.native.codegen.segments import LinkingKernel, SegmentSumKernel
 from tapeflow.backends.native.stages import Linking, SegmentSum, Stage
+from tapeflow.backends.native.steps.binding import Binding, Step, column_stride
 
 # Threads can share even a few wide segments.
 _BLOCK = 256

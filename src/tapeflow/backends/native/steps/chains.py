@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from tapeflow.backends.native.bands import Banding, Link, byte_count
-from tapeflow.backends.native.binding import Step
 from tapeflow.backends.native.codegen.bands import MOST_BUFFERS, WINDOW_BYTES
 from tapeflow.backends.native.codegen.operands import POSITION
 from tapeflow.backends.native.stages import HostStage
+from tapeflow.backends.native.steps.bands import Banding, Link, byte_count
+from tapeflow.backends.native.steps.binding import Step
 from tapeflow.backends.native.views import Buffer, View
 
 # The constants were chosen on MobileNetV2, ResNet-18 and the convnet's training step.

@@ -4,13 +4,9 @@ import math
 from typing import NamedTuple
 
 from tapeflow.backends.native.aliasing import without_copies
-from tapeflow.backends.native.binding import Binding, Step
-from tapeflow.backends.native.chains import chained
 from tapeflow.backends.native.codegen.target import Target
-from tapeflow.backends.native.loop_steps import elementwise_step, lookup_step, reduction_step
 from tapeflow.backends.native.lowering import lower_graph
 from tapeflow.backends.native.pruning import loaded_views, needed_stages
-from tapeflow.backends.native.segment_steps import linking_step, segment_sum_step
 from tapeflow.backends.native.stages import (
     Contraction,
     Depthwise,
@@ -23,10 +19,14 @@ from tapeflow.backends.native.stages import (
     TileOutput,
     Transform,
 )
+from tapeflow.backends.native.steps.binding import Binding, Step
+from tapeflow.backends.native.steps.chains import chained
+from tapeflow.backends.native.steps.loops import elementwise_step, lookup_step, reduction_step
+from tapeflow.backends.native.steps.segments import linking_step, segment_sum_step
+from tapeflow.backends.native.steps.tiles import contraction_step, depthwise_step
+from tapeflow.backends.native.steps.winograd import tile_output_step, transform_step
 from tapeflow.backends.native.threads import get_num_threads
-from tapeflow.backends.native.tiled_steps import contraction_step, depthwise_step
 from tapeflow.backends.native.views import Buffer
-from tapeflow.backends.native.winograd_steps import tile_output_step, transform_step
 from tapeflow.core.dtypes import NUMPY_DTYPES
 from tapeflow.core.graph import Graph
 from tapeflow.core.monitoring import KernelProfile
