@@ -2,12 +2,13 @@
 
 import time
 from pathlib import Path
-from typing import cast
+from typing import Annotated, cast
 
-from rich.console import Console
+import typer
 from rich.table import Table
 
 from tapeflow import layers
+from tapeflow.cli import terminal
 from tapeflow.core.dtypes import Array
 from tapeflow.core.random_state import numpy_generator, set_seed
 from tapeflow.data.digits import load_digits
@@ -21,8 +22,15 @@ _TRAINING_DIGITS = 1440
 _SHOWN_DIGITS = 4
 
 
-def run_demo(folder: Path, epochs: int, seed: int) -> None:
-    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+def demo(
+    folder: Annotated[
+        Path, typer.Option("--output", "-o", help="The folder to save the model in.")
+    ] = Path("digits-model"),
+    epochs: Annotated[int, typer.Option(min=1, help="Passes over the training digits.")] = 20,
+    seed: Annotated[int, typer.Option(help="Decides the split and the first weights.")] = 0,
+) -> None:
+    """Train a small net on handwritten digits, save it for the browser, and load it again."""
+    console = terminal.console()
     folder.expanduser().mkdir(parents=True, exist_ok=True)
     set_seed(seed)
     images, labels = load_digits()

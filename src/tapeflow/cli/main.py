@@ -1,14 +1,51 @@
-"""The commands and their options."""
+"""The list of commands, and the rule that a failure is one line and a status."""
 
-from pathlib import Path
-from typing import Annotated
+import os
+import sys
+import warnings
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from tapeflow.cli.demo import run_demo
+from tapeflow.cli import demo
+from tapeflow.cli.terminal import note
 from tapeflow.core.version import __version__
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+# What bad input raises. Anything else is a fault in tapeflow, and the line says so.
+_EXPECTED = (OSError, ValueError, TypeError, IndexError, ImportError, FloatingPointError)
+
+
+class _Commands(TyperGroup):
+    def main(self, *args: Any, **options: Any) -> Any:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)
+            warnings.showwarning = lambda message, *_: note(f"warning: {message}")
+            try:
+                status = super().main(*args, **{**options, "standalone_mode": False})
+            except Exception as error:
+                if os.environ.get("TAPEFLOW_TRACEBACK"):
+                    raise
+                note(f"tapeflow: {_cause(error)}")
+                status = getattr(error, "exit_code", 1)
+        sys.exit(status or 0)
+
+
+def _cause(error: Exception) -> str:
+    if hasattr(error, "format_message"):
+        return f"{error.format_message()} (--help lists the options.)"
+    if isinstance(error, OSError) and error.strerror and error.filename:
+        return f"{error.filename}: {error.strerror.removeprefix('load_model: ')}"
+    if isinstance(error, MemoryError):
+        return f"out of memory. {error}"
+    if isinstance(error, _EXPECTED):
+        return str(error)
+    return f"unexpected {type(error).__name__}: {error} (TAPEFLOW_TRACEBACK=1 shows where.)"
+
+
+app = typer.Typer(
+    name="tapeflow", cls=_Commands, add_completion=False, pretty_exceptions_enable=False
+)
 
 
 def _show_version(is_asked: bool) -> None:
@@ -17,26 +54,17 @@ def _show_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
+@app.callback(invoke_without_command=True)
 def main(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
 ) -> None:
     """TensorFlow.js for Python, with no TensorFlow."""
+    if context.invoked_subcommand is None:
+        typer.echo(context.get_help())
+        raise typer.Exit(2)
 
 
-@app.command()
-def demo(
-    output: Annotated[
-        Path, typer.Option("--output", "-o", help="The folder to save the model in.")
-    ] = Path("digits-model"),
-    epochs: Annotated[int, typer.Option(min=1, help="Passes over the training digits.")] = 20,
-    seed: Annotated[int, typer.Option(help="Decides the split and the first weights.")] = 0,
-) -> None:
-    """Train a small net on handwritten digits, save it for the browser, and load it again."""
-    try:
-        run_demo(output, epochs, seed)
-    except (OSError, ValueError) as error:
-        typer.echo(f"tapeflow demo: {error}", err=True)
-        raise typer.Exit(1) from None
+app.command()(demo.demo)

@@ -1,0 +1,1 @@
+"""Whole jobs on a model and files of data, which the commands call."""
