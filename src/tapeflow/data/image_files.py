@@ -1,13 +1,19 @@
 """Reading image files as a model's input."""
 
+from __future__ import annotations
+
 import os
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
-from tapeflow.core.dtypes import Array
 from tapeflow.core.tensor import Tensor, wrap
 from tapeflow.ops.pixels import from_pixels
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 # HEIC is listed, though Pillow needs a plug-in for it, so that such photos are not passed over.
 IMAGE_SUFFIXES = frozenset(
@@ -26,20 +32,11 @@ def read_image(
 
     One channel is brightness, three are RGB with any alpha dropped, and four are RGBA.
     """
-    from PIL import Image, UnidentifiedImageError
+    from PIL import Image
 
-    with open(path, "rb") as file:  # noqa: PTH123
-        try:
-            image = Image.fromarray(_pixels(Image.open(file), size, max(num_channels, 3)))
-        except UnidentifiedImageError:
-            raise ValueError(
-                f"{os.fspath(path)} is damaged, or is not in an image format that Pillow reads"
-            ) from None
-        except MemoryError:
-            raise
-        except Exception as error:
-            # Pillow's decoders report damage with many classes of exception.
-            raise ValueError(f"{os.fspath(path)} cannot be read as an image: {error}") from error
+    with open(path, "rb") as file, decoding(os.fspath(path)):  # noqa: PTH123
+        pixels = from_pixels(open_image(file, size), max(num_channels, 3))
+        image = Image.fromarray(np.asarray(pixels, np.uint8))
     if num_channels == 1:
         image = image.convert("L")
     if size is not None:
@@ -49,9 +46,31 @@ def read_image(
     return wrap(levels[np.atleast_3d(np.asarray(image))])
 
 
-def _pixels(image: Any, size: tuple[int, int] | None, num_channels: int) -> Array:
+def open_image(file: BinaryIO, size: tuple[int, int] | None) -> Image:
+    """Open an image that will be resized to `size`. It is decoded when it is first used."""
+    from PIL import Image
+
+    image = Image.open(file)
     if size is not None:
         # A large JPEG decodes much faster at a fraction of its size. The bound is square because
         # the image may yet be turned, and leaves the last factor of 2 to the better filter.
         image.draft(None, (2 * max(size),) * 2)
-    return np.asarray(from_pixels(image, num_channels), np.uint8)
+    return image
+
+
+@contextmanager
+def decoding(name: str) -> Iterator[None]:
+    """Turn whatever Pillow raises for a bad file into a ValueError that names the file."""
+    from PIL import UnidentifiedImageError
+
+    try:
+        yield
+    except UnidentifiedImageError:
+        raise ValueError(
+            f"{name} is damaged, or is not in an image format that Pillow reads"
+        ) from None
+    except MemoryError:
+        raise
+    except Exception as error:
+        # Pillow's decoders report damage with many classes of exception.
+        raise ValueError(f"{name} cannot be read as an image: {error}") from error

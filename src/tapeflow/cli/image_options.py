@@ -1,0 +1,79 @@
+"""The flags that say how a picture becomes a model's input."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, cast
+
+import typer
+
+if TYPE_CHECKING:
+    from tapeflow.models.graph_model import GraphModel
+    from tapeflow.models.model import Model
+    from tapeflow.tasks.pictures import Resize
+    from tapeflow.tasks.preprocessing import ImageRecipe
+
+
+class _Resize(StrEnum):
+    CROP = "crop"
+    STRETCH = "stretch"
+    PAD = "pad"
+
+
+SizeOption = Annotated[
+    str | None,
+    typer.Option(
+        "--size",
+        metavar="WIDTHxHEIGHT",
+        help="The size to give pictures, if the model leaves it open. One number is a square.",
+    ),
+]
+ResizeOption = Annotated[
+    _Resize | None,
+    typer.Option("--resize", help="Keep a picture's middle, stretch it, or add black bars."),
+]
+RangeOption = Annotated[
+    str | None,
+    typer.Option(
+        "--range",
+        metavar="BLACK,WHITE",
+        help="The pixel values that the model takes, such as 0,1 or -1,1 or 0,255.",
+    ),
+]
+
+
+def recipe_from(
+    model: Model | GraphModel, size: str | None, resize: str | None, pixel_range: str | None
+) -> ImageRecipe:
+    """Return the model's recipe under these flags. The caller prints its `assumed` lines."""
+    from tapeflow.tasks.preprocessing import image_recipe
+
+    return image_recipe(
+        model,
+        size=None if size is None else _parsed_size(size),
+        resize=None if resize is None else cast("Resize", str(resize)),
+        pixel_range=None if pixel_range is None else parsed_range("--range", pixel_range),
+    )
+
+
+def parsed_range(flag: str, text: str) -> tuple[float, float]:
+    from tapeflow.tasks.preprocessing import checked_range
+
+    try:
+        return checked_range([float(end) for end in text.split(",")])
+    except ValueError:
+        raise ValueError(
+            f"{flag} takes the values of black and white, such as 0,255 or -1,1, but got {text!r}"
+        ) from None
+
+
+def _parsed_size(text: str) -> tuple[int, int]:
+    from tapeflow.tasks.preprocessing import checked_size
+
+    width, cross, height = text.lower().replace("×", "x").partition("x")
+    if not width.strip().isdecimal() or (cross and not height.strip().isdecimal()):
+        raise ValueError(f"--size takes pixels, such as 224 or 320x240, but got {text!r}")
+    try:
+        return checked_size(int(height or width), int(width))
+    except ValueError as error:
+        raise ValueError(f"--size is {text}, but {error}") from None

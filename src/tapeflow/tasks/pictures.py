@@ -1,0 +1,84 @@
+"""Photos as people have them, made upright, 8-bit and the size that a model takes."""
+
+import io
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from tapeflow.data.image_files import decoding, open_image
+from tapeflow.ops.pixels import from_pixels
+
+Resize = Literal["crop", "stretch", "pad"]
+# Height, then width.
+Size = tuple[int, int]
+
+
+def read_picture(file: Path | BinaryIO, size: Size | None = None) -> Image.Image:
+    """Return the first frame, upright, as RGB or RGBA. It may be reduced, to twice `size`."""
+    with ExitStack() as cleanup:
+        name, stream = "the file", file
+        if isinstance(stream, Path):
+            name, stream = str(stream), cleanup.enter_context(stream.open("rb"))
+        with decoding(name):
+            image = open_image(stream, size)
+            if image.mode == "F":
+                raise ValueError("its pixels are floats, of no known range. Save them as .npy.")
+            if image.mode.startswith("I"):
+                return Image.fromarray(np.asarray(from_pixels(image), np.uint8))
+            ImageOps.exif_transpose(image, in_place=True)
+            if image.mode == "CMYK":
+                return _from_cmyk(image)
+            if image.mode in ("RGB", "L") and "transparency" not in image.info:
+                return image.convert("RGB")
+            image = image.convert("RGBA")
+            is_opaque = image.getchannel("A").getextrema()[0] == 255
+            return image.convert("RGB") if is_opaque else image
+
+
+def fitted(image: Image.Image, size: Size, resize: Resize) -> Image.Image:
+    """Return the image at `size`. "crop" keeps its middle, and "pad" adds black bars."""
+    height, width = size
+    bilinear = Image.Resampling.BILINEAR
+    if resize == "stretch":
+        return image.resize((width, height), bilinear)
+    if resize == "pad":
+        left, top, right, bottom = padded_box(image, size)
+        canvas = Image.new(image.mode, (width, height), "black")
+        canvas.paste(image.resize((right - left, bottom - top), bilinear), (left, top))
+        return canvas
+    # Teachable Machine scales up to whole pixels, and cuts at a whole pixel of the result.
+    covered_width = max(width, -(-image.width * height // image.height))
+    covered_height = max(height, -(-image.height * width // image.width))
+    left, top = (covered_width - width) // 2, (covered_height - height) // 2
+    box = (
+        left * image.width / covered_width,
+        top * image.height / covered_height,
+        (left + width) * image.width / covered_width,
+        (top + height) * image.height / covered_height,
+    )
+    return image.resize((width, height), bilinear, box)
+
+
+def padded_box(image: Image.Image, size: Size) -> tuple[int, int, int, int]:
+    """Return the left, top, right and bottom of the image between the bars that "pad" adds."""
+    height, width = size
+    scale = min(width / image.width, height / image.height)
+    inner_width, inner_height = (max(1, round(side * scale)) for side in image.size)
+    left, top = (width - inner_width) // 2, (height - inner_height) // 2
+    return left, top, left + inner_width, top + inner_height
+
+
+def _from_cmyk(image: Image.Image) -> Image.Image:
+    """Inks are far from the colours that the plain formula gives, so a profile is honoured."""
+    if profile := image.info.get("icc_profile"):
+        with suppress(Exception):
+            from PIL import ImageCms
+
+            screen = ImageCms.createProfile("sRGB")
+            inks = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+            if converted := ImageCms.profileToProfile(image, inks, screen, outputMode="RGB"):
+                return converted
+    return image.convert("RGB")

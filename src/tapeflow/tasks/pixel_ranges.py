@@ -1,0 +1,75 @@
+"""Guessing the pixel values that a model takes, when its file does not say."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+
+from tapeflow.core.dtypes import Array
+from tapeflow.layers.preprocessing import Normalization, Rescaling
+from tapeflow.models.graph_model import GraphModel
+from tapeflow.models.model import Model
+
+# What black and white become.
+Range = tuple[float, float]
+BYTES: Range = (0.0, 255.0)
+UNIT: Range = (0.0, 1.0)
+
+_Step = tuple[Literal["scale", "shift"], Array]
+_RESIZING_LAYERS = ("Resizing", "CenterCrop", "Cropping2D", "Identity", "Permute", "Reshape")
+_RESIZING_OPS = ("Cast", "Identity", "Reshape", "ResizeBilinear", "Transpose")
+
+
+def likely_range(model: Model | GraphModel) -> tuple[Range, str | None]:
+    """Return the range, and the sign in the model that points to it, if there is one."""
+    if model.inputs[0].dtype == "int32":
+        return BYTES, "the input is integers"
+    steps = _graph_steps(model) if isinstance(model, GraphModel) else _layer_steps(model)
+    for kind, values in steps:
+        largest = np.abs(values).max(initial=0)
+        # No model shrinks values from 0 to 1 so much, or moves them so far.
+        if 0 < largest < 1 / 32 if kind == "scale" else largest > 16:
+            return BYTES, "the model rescales its input"
+    return UNIT, None
+
+
+def _layer_steps(model: Model) -> Iterator[_Step]:
+    """Yield the arithmetic by constants with which the model starts."""
+    for layer in model.layers:
+        name = type(layer).__name__
+        if isinstance(layer, Model):
+            yield from _layer_steps(layer)
+            if not all(_is_preprocessing(type(inner).__name__) for inner in layer.layers):
+                return
+        elif isinstance(layer, GraphModel):
+            yield from _graph_steps(layer)
+            return
+        elif isinstance(layer, Rescaling):
+            yield "scale", np.asarray(layer.scale)
+            yield "shift", np.asarray(layer.offset)
+        elif isinstance(layer, Normalization):
+            yield "shift", layer._moments[0].numpy()
+        elif not _is_preprocessing(name):
+            return
+
+
+def _is_preprocessing(name: str) -> bool:
+    return name in (*_RESIZING_LAYERS, "Rescaling", "Normalization") or name.startswith("Random")
+
+
+def _graph_steps(model: GraphModel) -> Iterator[_Step]:
+    carriers = {model.inputs[0].node.partition(":")[0]}
+    for node in model._definition.graph.needed(model._outputs):
+        sources = [port.node for port in node.inputs]
+        if not carriers.intersection(sources):
+            continue
+        constants = [model._weights[name] for name in sources if name in model._weights]
+        if node.op in _RESIZING_OPS:
+            carriers.add(node.name)
+        elif constants and node.op in ("Add", "AddV2", "BiasAdd", "Sub", "Mul", "RealDiv", "Div"):
+            carriers.add(node.name)
+            values = constants[0].numpy()
+            if node.op.endswith("Div"):
+                yield "scale", 1 / values[values != 0]
+            else:
+                yield "scale" if node.op == "Mul" else "shift", values

@@ -1,0 +1,237 @@
+"""How a picture becomes a model's input: by flags, then by its metadata, then by defaults."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, Literal, NamedTuple, get_args
+
+import numpy as np
+from PIL import Image
+
+from tapeflow.core.dtypes import Array
+from tapeflow.core.errors import ModelFormatError
+from tapeflow.formats.fields import Json, brief, expect
+from tapeflow.models.graph_model import GraphModel
+from tapeflow.models.model import Model
+from tapeflow.tasks.pictures import Resize, Size, fitted, read_picture
+from tapeflow.tasks.pixel_ranges import Range, likely_range
+
+# "white" lays a picture on white, as people see it. "drop" does what a browser's canvas does: it
+# keeps the colours, and what is wholly transparent is black.
+Alpha = Literal["white", "drop"]
+
+# A saved format: {"height", "width", "resize", "range", "alpha"}, each of which may be left out.
+_KEY = "imageInput"
+# Teachable Machine divides by 127 and subtracts 1, so white is a little over 1.
+_TEACHABLE_RANGE = (-1.0, 255 / 127 - 1)
+_TEACHABLE_SIDE = 224
+_LONGEST_SIDE = 16384
+_BRIGHTNESS = np.array([299, 587, 114], np.float32)
+_CHANNELS = (1, 3, 4)
+
+
+@dataclass(frozen=True)
+class ImageRecipe:
+    """How a picture becomes one sample of a model's input."""
+
+    # Height and width. None keeps the picture's own.
+    size: Size | None
+    resize: Resize
+    # What black and white become. The first may be the larger.
+    pixel_range: Range
+    channels: int = 3
+    channels_first: bool = False
+    has_channel_axis: bool = True
+    dtype: str = "float32"
+    # A line for each default that was assumed.
+    assumed: tuple[str, ...] = ()
+    alpha: Alpha = "white"
+    # Whether the sample is one row of all the values.
+    is_flat: bool = False
+
+    def read(self, file: Path | BinaryIO) -> Array:
+        """Return one sample, with no batch axis. A file that is no picture raises ValueError."""
+        return self.sample(read_picture(file, self.size))
+
+    def sample(self, picture: Image.Image) -> Array:
+        """Return the sample for an RGB or RGBA picture."""
+        if self.size is not None:
+            picture = fitted(picture, self.size, self.resize)
+        picture = picture.convert("RGBA") if self.channels == 4 else picture
+        pixels: Array = np.asarray(picture, np.float32)
+        if pixels.shape[-1] == 4 != self.channels:
+            pixels, opacity = pixels[..., :3], pixels[..., 3:] / 255
+            is_on_white = self.alpha == "white"
+            pixels = 255 + (pixels - 255) * opacity if is_on_white else pixels * (opacity > 0)
+        if self.channels == 1:
+            pixels = (pixels * _BRIGHTNESS).sum(-1, keepdims=True) / 1000
+        black, white = self.pixel_range
+        values = pixels * (white - black) / 255 + black
+        if not self.has_channel_axis:
+            values = values[..., 0]
+        elif self.channels_first:
+            values = values.transpose(2, 0, 1)
+        values = np.rint(values) if self.dtype == "int32" else values
+        return np.ascontiguousarray(values.reshape(-1) if self.is_flat else values, self.dtype)
+
+    def store_in(self, model: Model | GraphModel) -> None:
+        """Put the recipe in the model's metadata, which `save` writes."""
+        size = {} if self.size is None else {"height": self.size[0], "width": self.size[1]}
+        rest = {"resize": self.resize, "range": list(self.pixel_range), "alpha": self.alpha}
+        model._metadata = {**model._metadata, _KEY: size | rest}
+
+
+class _Stated(NamedTuple):
+    size: Size | None = None
+    resize: Resize | None = None
+    pixel_range: Range | None = None
+    alpha: Alpha = "white"
+
+
+class _Layout(NamedTuple):
+    sides: tuple[int | None, ...]
+    channels: int = 3
+    channels_first: bool = False
+    has_channel_axis: bool = True
+    is_flat: bool = False
+
+
+def image_recipe(
+    model: Model | GraphModel,
+    *,
+    size: Size | None = None,
+    resize: Resize | None = None,
+    pixel_range: Range | None = None,
+) -> ImageRecipe:
+    """Return the model's recipe, or raise ValueError if it does not take one picture."""
+    refuse_teachable_features(model)
+    if len(model.inputs) != 1:
+        names = [x.name for x in model.inputs]
+        raise ValueError(f"the model does not take one picture: its inputs are {names}")
+    stated, dtype = _stated(model._metadata), model.inputs[0].dtype or "float32"
+    layout = _layout(model.inputs[0].shape, dtype, size or stated.size)
+    size = _size(layout.sides, size, stated.size)
+    resize, pixel_range = resize or stated.resize, pixel_range or stated.pixel_range
+    assumed = []
+    if resize is None and size is not None:
+        assumed.append(
+            f"Assumed --resize stretch: pictures are stretched to {size[1]}x{size[0]}. "
+            "The others are crop and pad."
+        )
+    if pixel_range is None:
+        pixel_range, sign = likely_range(model)
+        reason = f", as {sign}" if sign else ". The model does not say; others take -1,1 or 0,255"
+        black, white = pixel_range
+        assumed.append(f"Assumed --range {black:g},{white:g} for black and white{reason}.")
+    return ImageRecipe(
+        size,
+        resize or "stretch",
+        pixel_range,
+        layout.channels,
+        layout.channels_first,
+        layout.has_channel_axis,
+        dtype,
+        tuple(assumed),
+        stated.alpha,
+        layout.is_flat,
+    )
+
+
+def refuse_teachable_features(model: Model | GraphModel) -> None:
+    """Raise for Teachable Machine's models that take what a web page computes from the data."""
+    metadata = model._metadata
+    if metadata.get("packageName") == "@teachablemachine/pose":
+        kind, features = "pose", "PoseNet's outputs"
+    elif "wordLabels" in metadata:
+        kind, features = "audio", "the spectrograms that a browser computes"
+    else:
+        return
+    raise ValueError(
+        f"this is a Teachable Machine {kind} model, which takes {features} and not pictures or "
+        "sound files. `tapeflow run` takes those arrays as .npy."
+    )
+
+
+def checked_size(height: object, width: object) -> Size:
+    sides = range(1, _LONGEST_SIDE + 1)
+    if type(height) is int and type(width) is int and height in sides and width in sides:
+        return height, width
+    raise ValueError(f"height and width must be whole numbers from 1 to {_LONGEST_SIDE}")
+
+
+def checked_range(ends: object) -> Range:
+    match ends:
+        case [int() | float() as black, int() | float() as white]:
+            if black != white and abs(black) < 2**24 and abs(white) < 2**24:
+                return float(black), float(white)
+    raise ValueError("a range must be two different numbers, for black and white")
+
+
+def _stated(metadata: Json) -> _Stated:
+    try:
+        if _KEY in metadata:
+            return _stored(expect(metadata[_KEY], dict, "it"))
+        is_teachable = metadata.get("packageName") == "@teachablemachine/image"
+        if is_teachable or "imageSize" in metadata or "tmVersion" in metadata:
+            side = metadata.get("imageSize") or _TEACHABLE_SIDE
+            return _Stated(checked_size(side, side), "crop", _TEACHABLE_RANGE, "drop")
+    except ValueError as error:
+        key = _KEY if _KEY in metadata else "imageSize"
+        raise ModelFormatError(
+            f"{key!r} in the model's metadata is {brief(metadata[key])}: {error}"
+        ) from None
+    return _Stated()
+
+
+def _stored(given: Json) -> _Stated:
+    if unknown := sorted(given.keys() - {"height", "width", "resize", "range", "alpha"}):
+        raise ValueError(f"this version of tapeflow does not know {brief(unknown)}")
+    choices: dict[str, Any] = {"resize": Resize, "alpha": Alpha}
+    for key, kind in choices.items():
+        if key in given and given[key] not in get_args(kind):
+            raise ValueError(f"{key!r} must be one of {list(get_args(kind))}")
+    has_size = "height" in given or "width" in given
+    return _Stated(
+        checked_size(given.get("height"), given.get("width")) if has_size else None,
+        given.get("resize"),
+        checked_range(given["range"]) if "range" in given else None,
+        given.get("alpha", "white"),
+    )
+
+
+def _layout(shape: tuple[int | None, ...] | None, dtype: str, size: Size | None) -> _Layout:
+    problem = f"the model does not take pictures: its input is {dtype} of shape {shape}"
+    if dtype not in ("float32", "float64", "int32"):
+        raise ValueError(problem)
+    match shape:
+        case None:
+            return _Layout((None, None))
+        case (_, height, width, int(channels)) if channels in _CHANNELS:
+            return _Layout((height, width), channels)
+        case (_, int(channels), height, width) if channels in _CHANNELS:
+            return _Layout((height, width), channels, channels_first=True)
+        case (_, height, width, None):
+            return _Layout((height, width))
+        # A short last axis is the channels of a sound or a series.
+        case (_, height, width) if width not in (1, 2, 3, 4):
+            return _Layout((height, width), 1, has_channel_axis=False)
+        case (_, int(count)):
+            if size and count / math.prod(size) in _CHANNELS:
+                return _Layout(size, count // math.prod(size), is_flat=True)
+            problem += ". If that is a picture's pixels in one row, give its --size."
+    raise ValueError(problem)
+
+
+def _size(sides: tuple[int | None, ...], flag: Size | None, stated: Size | None) -> Size | None:
+    height, width = sides
+    if flag and (height not in (None, flag[0]) or width not in (None, flag[1])):
+        raise ValueError(
+            f"--size is {flag[1]}x{flag[0]}, but the model takes {width or 'any'}x{height or 'any'}"
+        )
+    if wanted := flag or stated:
+        return height or wanted[0], width or wanted[1]
+    if height and width:
+        return height, width
+    if height or width:
+        raise ValueError(f"the model takes {width or 'any'}x{height or 'any'} pixels: give --size")
+    return None
