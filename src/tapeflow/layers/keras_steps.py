@@ -12,7 +12,7 @@ from tapeflow.core.names import look_up
 from tapeflow.core.tensor import Tensor, as_tensor
 from tapeflow.layers.base import Layer, LayerOptions
 from tapeflow.layers.kinds import NotInTfjs
-from tapeflow.layers.op_functions import FUNCTIONS
+from tapeflow.layers.op_functions import FUNCTIONS, Function
 from tapeflow.layers.recurrent import first_of
 from tapeflow.layers.shapes import known_size
 from tapeflow.layers.symbolic import OpenShape
@@ -38,17 +38,22 @@ class KerasOp(Layer):
         **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**options)
-        self._function = look_up(self.name, "function", function, FUNCTIONS)
+        compute = look_up(self.name, "function", function, FUNCTIONS).compute
         self.function, self.operands, self.settings = function, operands, dict(settings)
         self._constants = [x if x is None else self._constant(x) for x in operands]
         for key in self.settings.keys() & _NUMBER_SETTINGS:
             number(self.name, key, settings[key])
         try:
-            inspect.signature(self._function.compute).bind(*operands, **settings)
+            inspect.signature(compute).bind(*operands, **settings)
         except TypeError as error:
             raise ValueError(
                 f"{self.name}: this call of {function} is not supported: {error}"
             ) from None
+
+    @property
+    def _function(self) -> Function:
+        # Not kept, since many are lambdas, which do not pickle.
+        return look_up(self.name, "function", self.function, FUNCTIONS)
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         shapes = self._filled(input_shape, [x if x is None else x.shape for x in self._constants])
