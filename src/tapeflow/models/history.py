@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
+from tapeflow.core.extras import import_extra
+
 
 @dataclass
 class History:
@@ -15,14 +17,9 @@ class History:
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """Chart each score by epoch, and return the Matplotlib figure. `path` saves it too."""
-        try:
-            from matplotlib import pyplot
-            from matplotlib.figure import Figure
-        except ImportError as error:
-            message = (
-                "history.plot needs Matplotlib: install tapeflow's extra `plot`, or matplotlib"
-            )
-            raise ImportError(message) from error
+        pyplot = import_extra("matplotlib.pyplot", "plot", "history.plot")
+        from matplotlib.figure import Figure
+
         names = [name for name in self.history if name.removeprefix("val_") == name]
         if not names:
             raise ValueError("history.plot: no epoch has ended")
