@@ -1,0 +1,88 @@
+"""Installs tapeflow as users do, into new environments outside the checkout, and runs the demo.
+
+One gets a wheel, built from the sdist. The other gets `git+file://`, which is the last commit.
+"""
+
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+import venv
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+MOST_MEGABYTES = 350
+# Dependencies must come as wheels, which shows that no compiler is needed.
+WHEELS_ONLY = ("--only-binary", ":all:")
+PLOT = "from tapeflow.models.history import History; History({'loss': [1.0]}, [0]).plot()"
+# The new environments must not find the checkout.
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+
+def require(is_true, complaint):
+    if not is_true:
+        sys.exit(f"install: {complaint}")
+
+
+def run(*command, folder, status=0):
+    done = subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
+    output = done.stdout + done.stderr
+    require(done.returncode == status, f"{command} ended with {done.returncode}:\n{output}")
+    return output
+
+
+def new_environment(folder, *arguments):
+    venv.create(folder, symlinks=True)
+    pip = (sys.executable, "-m", "pip", "--python", folder / "bin/python")
+    run(*pip, "install", *WHEELS_ONLY, *arguments, folder=folder)
+    return folder
+
+
+def files_in_git(*options):
+    return set(run("git", "ls-files", "-z", *options, folder=CHECKOUT).split("\0")) - {""}
+
+
+def build_wheel(scratch):
+    tools = new_environment(scratch / "tools", "--no-compile", "build")
+    run(tools / "bin/python", "-m", "build", "--outdir", scratch, CHECKOUT, folder=scratch)
+    with tarfile.open(next(scratch.glob("*.tar.gz"))) as sdist:
+        packed = {name.partition("/")[2] for name in sdist.getnames()}
+    strays = packed - files_in_git("--cached", "--others", "--exclude-standard") - {"PKG-INFO"}
+    require(not strays, f"the sdist holds files that git ignores, such as {sorted(strays)[:5]}")
+    return next(scratch.glob("*.whl"))
+
+
+def check_demo(environment):
+    (packages,) = environment.glob("lib/python*/site-packages")
+    committed = run("git", "ls-tree", "-r", "--name-only", "HEAD", folder=CHECKOUT / "src")
+    lacking = [name for name in committed.splitlines() if not (packages / name).is_file()]
+    require(not lacking, f"the {environment.name} install lacks {lacking}")
+    run(environment / "bin/tapeflow", "--help", folder=environment)
+    output = run(environment / "bin/tapeflow", "demo", "--epochs", "2", folder=environment)
+    require("held-out digits are right" in output, f"the demo printed:\n{output}")
+
+
+def check_size(environment):
+    megabytes = sum(path.lstat().st_blocks * 512 for path in environment.rglob("*")) / 1e6
+    print(f"The base install takes {megabytes:.0f} MB.")
+    require(megabytes < MOST_MEGABYTES, f"the limit is {MOST_MEGABYTES} MB")
+
+
+def check_missing_extras(environment):
+    commands = {"plot": ("bin/python", "-c", PLOT)}
+    for extra, (program, *arguments) in commands.items():
+        output = run(environment / program, *arguments, folder=environment, status=1)
+        advice = f'pip install ".[{extra}]"'
+        require(advice in output, f"with no extra {extra!r}, the message is:\n{output}")
+
+
+with tempfile.TemporaryDirectory() as name:
+    scratch = Path(name)
+    ENVIRONMENT["TAPEFLOW_CACHE_DIR"] = str(scratch / "code")
+    from_wheel = new_environment(scratch / "wheel", build_wheel(scratch))
+    check_size(from_wheel)
+    check_demo(from_wheel)
+    check_missing_extras(from_wheel)
+    check_demo(new_environment(scratch / "git", "--no-compile", f"git+{CHECKOUT.as_uri()}"))
+    print("The wheel and the git URL both install, and run the demo.")
