@@ -58,13 +58,7 @@ class ImageDataset(Dataset):
             raise ValueError(
                 f"split: validation_split must be between 0 and 1, got {validation_split}"
             )
-        generator = new_generator(self._seed or 0)
-        kept, held_out = {}, {}
-        for label, paths in self._classes.items():
-            count = min(max(round(len(paths) * validation_split), 1), max(len(paths) - 1, 0))
-            chosen = set(generator.sample(paths, count))
-            kept[label] = [path for path in paths if path not in chosen]
-            held_out[label] = [path for path in paths if path in chosen]
+        kept, held_out = split_classes(self._classes, validation_split, self._seed or 0)
         if not any(held_out.values()):
             raise ValueError("split: no class has two images, so none can be held out")
         return (
@@ -101,20 +95,36 @@ def image_folder(
     read = partial(
         read_image, size=(size[0], size[-1]), num_channels=num_channels, pixel_range=(low, high)
     )
-    return ImageDataset(_classes_in(Path(path).expanduser().absolute()), read, shuffle, seed)
+    return ImageDataset(classes_in(_OP, path), read, shuffle, seed)
 
 
-def _classes_in(root: Path) -> dict[str, list[Path]]:
+def split_classes(
+    classes: dict[str, list[Path]], share: float, seed: float
+) -> tuple[dict[str, list[Path]], dict[str, list[Path]]]:
+    """Return the files that are kept, and the `share` of each class that is held out."""
+    generator = new_generator(seed)
+    kept, held_out = {}, {}
+    for label, paths in classes.items():
+        count = min(max(round(len(paths) * share), 1), max(len(paths) - 1, 0))
+        chosen = set(generator.sample(paths, count))
+        kept[label] = [path for path in paths if path not in chosen]
+        held_out[label] = [path for path in paths if path in chosen]
+    return kept, held_out
+
+
+def classes_in(op: str, path: str | os.PathLike[str]) -> dict[str, list[Path]]:
+    """Return the image files of each class, by its name."""
+    root = Path(path).expanduser().absolute()
     entries = _visible_entries(root)
     classes = {entry.name: list(_images_under(entry)) for entry in entries if entry.is_dir()}
     if not classes:
-        raise ValueError(f"{_OP}: {root} must hold a folder of images for each class, but has none")
+        raise ValueError(f"{op}: {root} must hold a folder of images for each class, but has none")
     for label, paths in classes.items():
         if not paths:
-            raise ValueError(f"{_OP}: {root / label} has no images. Add some, or remove it.")
+            raise ValueError(f"{op}: {root / label} has no images. Add some, or remove it.")
     if loose := [entry.name for entry in entries if _is_image(entry)]:
         warnings.warn(
-            f"{_OP}: left out {len(loose)} images in {root} that are in no class's folder, such "
+            f"{op}: left out {len(loose)} images in {root} that are in no class's folder, such "
             f"as {loose[0]}",
             stacklevel=3,
         )
