@@ -117,6 +117,7 @@ class TensorMethods:
 
     @property
     def T(self) -> tf.Tensor:
+        """The tensor with its axes reversed."""
         return self.transpose()
 
     def flatten(self) -> tf.Tensor:

@@ -47,11 +47,13 @@ def _summary(x: Tensor) -> str:
 
 
 class KernelProfile(NamedTuple):
-    """One kernel call. In a plan, `name` joins the kernels that were fused with "+"."""
+    """One kernel call. In a plan, `name` joins the kernels that were fused with "+".
+
+    `bytes_added` is the size of its outputs, and `is_generated` says if machine code ran it.
+    """
 
     name: str
     kernel_time_ms: float
-    # The size of its outputs.
     bytes_added: int
     input_shapes: list[Shape]
     output_shapes: list[Shape]

@@ -13,17 +13,21 @@ from tapeflow.core.monitoring import KernelProfile, Recorder
 
 @dataclass(frozen=True)
 class Profile:
-    """Printing it gives a table by kernel, slowest first."""
+    """What `profile` found. Printing it gives a table by kernel, slowest first.
+
+    `new_tensors` and `new_bytes` are what the function left behind, and `peak_bytes` is the most
+    that its kernels' outputs took at one time.
+    """
 
     result: Any
     kernels: list[KernelProfile]
-    # What the function left behind, and the most that its kernels' outputs took at one time.
     new_tensors: int
     new_bytes: int
     peak_bytes: int
 
     @property
     def kernel_names(self) -> list[str]:
+        """The names in `kernels`, each once, in the order of their first calls."""
         return list(dict.fromkeys(kernel.name for kernel in self.kernels))
 
     def __str__(self) -> str:

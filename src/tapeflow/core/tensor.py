@@ -31,7 +31,10 @@ class TensorSpec(NamedTuple):
 
 
 class Tensor(TensorMethods):
-    """An immutable array. Make one with `tf.tensor`, and read it with `numpy`."""
+    """An immutable array. Make one with `tf.tensor`, and read it with `numpy`.
+
+    Arithmetic, comparisons, `@`, `&`, `|`, `^` and `~` call the ops, and indexing follows NumPy.
+    """
 
     __slots__ = ("__weakref__", "_data", "_dtype", "_located", "_serial", "_shape")
     # Makes `array + tensor` call `Tensor.__radd__`, which keeps the result on the tape.
@@ -62,14 +65,17 @@ class Tensor(TensorMethods):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._shape)
 
     @property
     def size(self) -> int:
+        """The number of values."""
         return math.prod(self._shape)
 
     @property
     def is_disposed(self) -> bool:
+        """Whether `dispose` has freed the values."""
         data = self._current()._data
         return isinstance(data, DeviceBuffer) and data.backend is NOWHERE
 

@@ -30,8 +30,8 @@ def check_gradients(
     """Raise `GradientError` unless the derivatives of `f(*xs)` match finite differences.
 
     It checks each float input, along a random direction, up to `order`. Floats are widened to
-    float64 for that, and the relative `tolerance` is then 1e-5. If `f` returns
-    float32 all the same, it is 1e-2. Keep `xs` away from kinks, such as 0 for `relu`.
+    float64 for that, and the relative `tolerance` is then 1e-5. If `f` returns float32 all the
+    same, it is 1e-2. Keep `xs` away from kinks, such as 0 for `relu`.
 
     >>> tf.check_gradients(tf.minimum, [[1.0, 4.0], 2.0])
     >>> wrong = tf.custom_grad(lambda x: (x * x, lambda dy: dy * x))

@@ -86,7 +86,8 @@ def variable_grads(
 ) -> VariableGrads:
     """Return `f()` and its gradients for the trainable variables that it depends on.
 
-    `var_list` narrows those down. It is an error if none is left.
+    `var_list` narrows those down. It is an error if none is left. The gradients are a dict by
+    variable, in which a variable's name finds its gradient too.
 
     >>> w = tf.variable(3.0)
     >>> value, grads = tf.variable_grads(lambda: w * w)

@@ -34,7 +34,7 @@ _is_training = ContextVar("is_training", default=False)
 
 
 class LayerOptions(rules.WeightRules, total=False):
-    """The keyword arguments that all layers take."""
+    """The keyword arguments that all layers take. `Layer` explains them."""
 
     name: str | None
     trainable: bool
@@ -209,6 +209,7 @@ class Layer:
 
     @property
     def trainable_weights(self) -> list[Variable]:
+        """Those of `weights` that training changes."""
         return [variable for variable in self.weights if variable.trainable]
 
     def get_weights(self) -> list[Tensor]:

@@ -38,7 +38,7 @@ class WithStates(Layer):
     """A layer that takes a sequence, and perhaps initial states after it."""
 
     def __call__(self, inputs: Any, initial_state: Any = None, **keywords: Any) -> Any:
-        """`initial_state` is a tensor, or a list with one for each state."""
+        """Apply the layer. `initial_state` is a tensor, or a list with one for each state."""
         if initial_state is not None:
             is_list = isinstance(initial_state, list | tuple) and all(
                 hasattr(state, "shape") for state in initial_state

@@ -27,7 +27,7 @@ class Identity(NotInTfjs):
 
 
 class Flatten(SpatialLayer):
-    """From (batch, ...) to (batch, features). "channels_first" moves the channels last first."""
+    """From (batch, ...) to (batch, features), with the channels last in either `data_format`."""
 
     def __init__(
         self, *, data_format: str = "channels_last", **options: Unpack[LayerOptions]

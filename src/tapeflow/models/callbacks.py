@@ -19,18 +19,29 @@ _RISING = ("acc", "accuracy", "precision", "recall", "r2_score")
 class Callback:
     """Override any of the methods. Epochs and batches count from 0.
 
-    `logs` holds the scores: at a batch's end, those of the epoch so far. Set
+    `logs` is empty at a beginning. At a batch's end it holds the scores of the epoch so far. Set
     `self.model.stop_training = True` to end `fit` after the current batch.
     """
 
     model: Any = None
 
-    def on_train_begin(self, logs: Logs) -> None: ...
-    def on_epoch_begin(self, epoch: int, logs: Logs) -> None: ...
-    def on_batch_begin(self, batch: int, logs: Logs) -> None: ...
-    def on_batch_end(self, batch: int, logs: Logs) -> None: ...
-    def on_epoch_end(self, epoch: int, logs: Logs) -> None: ...
-    def on_train_end(self, logs: Logs) -> None: ...
+    def on_train_begin(self, logs: Logs) -> None:
+        """Called before the first epoch."""
+
+    def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
+        """Called before each epoch."""
+
+    def on_batch_begin(self, batch: int, logs: Logs) -> None:
+        """Called before each training step."""
+
+    def on_batch_end(self, batch: int, logs: Logs) -> None:
+        """Called after each training step."""
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        """Called after each epoch and its validation."""
+
+    def on_train_end(self, logs: Logs) -> None:
+        """Called with the last epoch's scores, unless `fit` raises."""
 
 
 class _Watch:
@@ -61,6 +72,8 @@ class EarlyStopping(Callback):
     """Stops once `monitor` has not improved by `min_delta` for `patience` epochs (at least one).
 
     In mode "auto", accuracies, precision, recall and R² should rise, and all else should fall.
+    A score must also beat `baseline` to count. After `fit`, `best_epoch` and `stopped_epoch` are
+    numbers from 0, or None.
     """
 
     def __init__(

@@ -40,7 +40,7 @@ class GraphModel(Layer, Trainable):
 
     Its `weights` are the constants that it uses as kernels, matrices, embeddings, biases, scales
     and offsets. They are frozen until `trainable` is set. The graph trains as it predicts: its
-    batch norms keep their statistics, and it has no dropout.
+    batch norms keep their statistics, and it has no dropout. `labels` is as in `Model`.
     """
 
     def __init__(
@@ -77,7 +77,7 @@ class GraphModel(Layer, Trainable):
 
     @property
     def outputs(self) -> list[Endpoint]:
-        """The same for each output, in the order of `predict`'s results."""
+        """Each output, described as in `inputs`, in the order of `predict`'s results."""
         return list(self._definition.outputs)
 
     @property

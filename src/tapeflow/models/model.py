@@ -25,6 +25,8 @@ class Model(Network, Trainable):
     To cut a model at a layer, also one of a nested model, give its `inputs` and the layer's
     `output`. The two models share their weights.
 
+    `labels` is None, or the names of the classes that the outputs score. It is saved and loaded.
+
     >>> x = tf.Input((3,))
     >>> model = tf.Model(x, tf.layers.Add()([x, tf.layers.ReLU()(x)]))
     >>> model.predict([[1, -2, 3]]).tolist()
@@ -47,7 +49,6 @@ class Model(Network, Trainable):
     def _set_up(self, name: str | None) -> None:
         Network.__init__(self, name=name)
         self._forward = Jitted(self._run, is_patient=True)
-        # The names of the classes that the outputs score, if known.
         self.labels: list[str] | None = None
         # What came with the labels, such as Teachable Machine's settings.
         self._metadata: dict[str, Any] = {}

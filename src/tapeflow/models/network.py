@@ -33,6 +33,7 @@ class Network(Layer):
 
     @property
     def outputs(self) -> list[SymbolicTensor]:
+        """The outputs, in the order of `predict`'s results."""
         return list(self._outputs)
 
     @property

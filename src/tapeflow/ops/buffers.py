@@ -21,14 +21,17 @@ class TensorBuffer:
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis."""
         return self._array.shape
 
     @property
     def dtype(self) -> str:
+        """The name of the element type."""
         return DTYPE_NAMES[self._array.dtype]
 
     @property
     def size(self) -> int:
+        """The number of values."""
         return self._array.size
 
     @property

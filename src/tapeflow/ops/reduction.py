@@ -62,7 +62,7 @@ def logsumexp(x: TensorLike, axis: Axes = None, keep_dims: bool = False) -> Tens
 
 
 def max(x: TensorLike, axis: Axes = None, keep_dims: bool = False) -> Tensor:
-    """Return the largest value, or NaN if there is one. Ties share the gradient equally.
+    """Return the largest value, or NaN if any value is NaN. Ties share the gradient equally.
 
     >>> tf.grad(tf.max)([3.0, 3.0, 1.0]).tolist()
     [0.5, 0.5, 0.0]

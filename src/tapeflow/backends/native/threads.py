@@ -20,7 +20,7 @@ def set_num_threads(count: int) -> None:
 
 
 def get_num_threads() -> int:
-    """Return that count: as set, or TAPEFLOW_NUM_THREADS, or the CPUs that this process may use."""
+    """Return the thread count: as set, or TAPEFLOW_NUM_THREADS, or that of the usable CPUs."""
     return _chosen or default_count()
 
 
