@@ -3,7 +3,7 @@ BIN := .venv/bin
 TFJS := tests/tfjs
 WASM := benchmarks/wasm
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench reference
 
 demo: .venv/installed
 	$(BIN)/tapeflow demo
@@ -17,6 +17,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: .venv/installed
+	$(BIN)/python docs/build_reference.py
 
 # The peers are large, so they get an environment of their own. Without npm, the zoo is skipped.
 bench: .venv-bench/installed $(if $(shell command -v npm),$(WASM)/node_modules/installed)

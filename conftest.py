@@ -10,6 +10,9 @@ import tapeflow as tf
 from tapeflow.core.gradient_registry import rules
 from tapeflow.core.kernel_registry import kernels
 
+# Its examples are copies of those in the docstrings.
+collect_ignore = ["docs/reference"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,
