@@ -9,9 +9,8 @@ from tapeflow.core.graph import Node, Value
 from tapeflow.core.inputs import InputKey
 from tapeflow.core.kernel_registry import stock_kernel
 from tapeflow.ops.checks import broadcast_shape
-from tapeflow.ops.windows import CHANNELS_FIRST, Window, convolution_window
+from tapeflow.ops.windows import CHANNELS_FIRST, Window, kernel_window
 
-_WINDOW_ATTRS = ("strides", "pad", "dilations", "dim_rounding_mode")
 # Kernels whose result at each position follows from their broadcast inputs at that position.
 ELEMENTWISE = frozenset({
     "Abs", "Add", "Cast", "Ceil", "ClipByValue", "Cos", "Elu", "Equal", "Erf", "Exp", "Expm1",
@@ -65,5 +64,4 @@ def window_of(convolution: Node, image: Shape) -> Window | None:
     attrs, filter = convolution.attrs, convolution.inputs["filter"]
     if attrs.get("data_format") in CHANNELS_FIRST:
         return None
-    settings = {name: attrs[name] for name in _WINDOW_ATTRS if name in attrs}
-    return convolution_window("conv2d", image, filter.shape, **settings)
+    return kernel_window("conv2d", image, filter.shape, attrs)

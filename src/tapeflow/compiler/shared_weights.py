@@ -6,11 +6,10 @@ product, which writes the weight's gradient once and not once for each term.
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
-from typing import Any
 
+from tapeflow.compiler.nodes import Nodes
 from tapeflow.compiler.simplify import rewrite
-from tapeflow.core.dtypes import FLOATS, Shape
+from tapeflow.core.dtypes import FLOATS
 from tapeflow.core.graph import Graph, Node, Value
 from tapeflow.core.inputs import flatten_lists
 from tapeflow.core.kernel_registry import stock_kernel
@@ -49,15 +48,15 @@ def merge_summed_products(graph: Graph) -> Graph:
             groups[_kind(private.get(term)) or index].append(term)
         if all(len(group) < _FEWEST_TERMS for group in groups.values()):
             return []
-        nodes, addends = _Nodes(), []
+        nodes, addends = Nodes(), []
         for group in groups.values():
             if len(group) < _FEWEST_TERMS:
                 addends += group
             else:
-                addends.append(nodes.merge(_ordered([private[y] for y in group], stacks)))
+                addends.append(_merged_call(nodes, _ordered([private[y] for y in group], stacks)))
         result = addends[0]
         for addend in addends[1:]:
-            result = nodes.add("Add", {"a": result, "b": addend}, {}, total.shape)
+            result = nodes.elementwise("Add", a=result, b=addend)
         nodes[-1].outputs = (total,)
         return nodes
 
@@ -70,26 +69,20 @@ def merge_summed_products(graph: Graph) -> Graph:
     return rewrite(graph, rule)
 
 
-class _Nodes(list[Node]):
-    def add(self, name: str, inputs: dict[str, Any], attrs: dict[str, Any], shape: Shape) -> Value:
-        flat = flatten_lists(inputs)
-        y = Value(shape, next(iter(flat.values())).dtype)
-        self.append(Node(stock_kernel(name), flat, attrs, (y,)))
-        return y
+def _merged_call(nodes: Nodes, terms: Sequence[Node]) -> Value:
+    """Append one call like those of `terms`, on all their rows."""
+    first = terms[0]
+    inputs = {key: _joined(nodes, [term.inputs[key] for term in terms]) for key in first.inputs}
+    return nodes.again(first, inputs, first.outputs[0].shape)
 
-    def merge(self, terms: Sequence[Node]) -> Value:
-        """Append one call like those of `terms`, on all their rows."""
-        first = terms[0]
-        inputs = {key: self._joined([term.inputs[key] for term in terms]) for key in first.inputs}
-        y = Value(first.outputs[0].shape, first.outputs[0].dtype)
-        self.append(replace(first, inputs=inputs, outputs=(y,)))
-        return y
 
-    def _joined(self, parts: list[Value]) -> Value:
-        rows, columns = parts[0].shape
-        stack = self.add("Pack", {"tensors": parts}, {"axis": 0}, (len(parts), rows, columns))
-        shape = (len(parts) * rows, columns)
-        return self.add("Reshape", {"x": stack}, {"shape": shape}, shape)
+def _joined(nodes: Nodes, parts: list[Value]) -> Value:
+    rows, columns = parts[0].shape
+    stack = Value((len(parts), rows, columns), parts[0].dtype)
+    nodes.append(
+        Node(stock_kernel("Pack"), flatten_lists({"tensors": parts}), {"axis": 0}, (stack,))
+    )
+    return nodes.reshaped(stack, (len(parts) * rows, columns))
 
 
 def _is_plain_sum(node: Node) -> bool:

@@ -3,7 +3,7 @@
 import itertools
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tapeflow.core.dtypes import INT32_MAX, Shape
@@ -100,6 +100,15 @@ def convolution_window(
             f"{filter_shape} and expects {filter_shape[-2]}"
         )
     return _window(op, x_shape, filter_shape[:-2], strides, pad, dilations, dim_rounding_mode)
+
+
+def kernel_window(
+    kernel: str, x_shape: Sequence[int], filter_shape: Sequence[int], attrs: Mapping[str, Any]
+) -> Window:
+    """Return the geometry of a channels-last convolution kernel's call, from all its attributes."""
+    names = ("strides", "pad", "dilations", "dim_rounding_mode")
+    settings = {name: attrs[name] for name in names if name in attrs}
+    return convolution_window(kernel, x_shape, filter_shape, **settings)
 
 
 def pool_window(

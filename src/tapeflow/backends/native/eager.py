@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tapeflow.backends import cpu  # noqa: F401
-from tapeflow.backends.native.one_off import spare_planning, window_of, window_rank
+from tapeflow.backends.native.one_off import spare_planning, window_rank
 from tapeflow.core.dtypes import DTYPE_NAMES, NUMPY_DTYPES, Array, Shape
 from tapeflow.core.graph import Graph, Node, Runner, Value
 from tapeflow.core.kernel_registry import KernelConfig, kernels, register_kernel, stock_kernel
@@ -23,6 +23,7 @@ from tapeflow.ops.shapes import tile_counts
 from tapeflow.ops.windows import (
     CHANNELS_FIRST,
     check_output_shape,
+    kernel_window,
     output_shape,
     pool_window,
 )
@@ -110,7 +111,7 @@ def _convolution(name: str, inputs: Mapping[str, Value], attrs: Attrs) -> Value:
     x, filter = shape_of("x", "input_shape"), shape_of("filter", "filter_shape")
     check_rank(name, "x", x, window_rank(name))
     channels = math.prod(filter[-2:]) if name.startswith("Depthwise") else filter[-1]
-    window = window_of(name, x, filter, attrs)
+    window = kernel_window(name, x, filter, attrs)
     if "dy" not in inputs:
         return Value(output_shape(x[0], window, channels), "float32")
     check_output_shape(name, inputs["dy"].shape, x[0], window, channels)

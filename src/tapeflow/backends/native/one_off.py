@@ -1,15 +1,15 @@
 """Eager convolutions and pools on a shape that is not expected again, where planning dominates."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tapeflow.backends.cpu.windows import patches
 from tapeflow.core.context import listeners
-from tapeflow.core.dtypes import Array, Shape
-from tapeflow.ops.windows import CHANNELS_FIRST, Slide, Window, convolution_window, pool_window
+from tapeflow.core.dtypes import Array
+from tapeflow.ops.windows import CHANNELS_FIRST, Slide, Window, kernel_window, pool_window
 
 # NumPy reads about this many values of an image's windows in the time that planning takes, and
 # does about this many multiply-adds in the time of one read. From the benchmark's changing shapes.
@@ -18,7 +18,6 @@ _COST_OF_A_PLAN, _PRODUCTS_PER_READ = 600_000, 24
 _MOST_COST_TO_ROUND_UP = 16 * _COST_OF_A_PLAN
 # OpenBLAS shares a larger product among its threads, which on a busy machine takes milliseconds.
 _MOST_PRODUCTS_ON_ONE_THREAD = 1 << 18
-_WINDOW_ATTRS = ("strides", "pad", "dilations", "dim_rounding_mode")
 
 
 def spare_planning(
@@ -36,7 +35,7 @@ def spare_planning(
         if filter is None:
             window, cost_per_read = pool_window(name, x.shape, **attrs), 1.0
         else:
-            window = window_of(name, x.shape, filter.shape, attrs)
+            window = kernel_window(name, x.shape, filter.shape, attrs)
             share = 1 if name.startswith("Depthwise") else _PRODUCTS_PER_READ
             cost_per_read = 1 + filter.shape[-1] / share
         reads = len(x) * math.prod(slide.outputs * slide.taps for slide in window) * x.shape[-1]
@@ -60,11 +59,6 @@ def spare_planning(
 
 def window_rank(name: str) -> int:
     return 5 if "3D" in name else 4
-
-
-def window_of(name: str, x: Shape, filter: Shape, attrs: Mapping[str, Any]) -> Window:
-    settings = {key: attrs[key] for key in _WINDOW_ATTRS if key in attrs}
-    return convolution_window(name, x, filter, **settings)
 
 
 def _convolve_by_rows(x: Array, filter: Array, window: Window) -> Array:

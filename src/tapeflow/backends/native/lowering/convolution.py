@@ -1,6 +1,5 @@
 """Lowering of convolutions and their gradients."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from tapeflow.backends.native.expressions import Expression, load
@@ -17,7 +16,7 @@ from tapeflow.ops.windows import (
     CHANNELS_FIRST,
     Phase,
     Window,
-    convolution_window,
+    kernel_window,
     output_shape,
     phases,
 )
@@ -30,17 +29,12 @@ def _is_channels_last(node: Node) -> bool:
     return node.attrs.get("data_format") not in CHANNELS_FIRST
 
 
-def _window(x: Sequence[int], filter: Sequence[int], attrs: dict[str, Any]) -> Window:
-    names = ("strides", "pad", "dilations", "dim_rounding_mode")
-    return convolution_window("conv2d", x, filter, **{n: attrs[n] for n in names if n in attrs})
-
-
 @lowering("Conv2D", accepts=_is_channels_last)
 @lowering("Conv3D", accepts=_is_channels_last)
 def convolve(
     schedule: Schedule, out: Value, x: Expression, filter: Expression, **attrs: Any
 ) -> Expression:
-    window = _window(x.shape, filter.shape, attrs)
+    window = kernel_window("conv2d", x.shape, filter.shape, attrs)
     return _correlate(schedule, x, schedule.view(filter), window)
 
 
@@ -57,7 +51,7 @@ def _correlate(schedule: Schedule, x: Expression, weights: View, window: Window)
 def backprop_input(
     schedule: Schedule, out: Value, dy: Expression, filter: Expression, **attrs: Any
 ) -> Expression:
-    window = _window(out.shape, filter.shape, attrs)
+    window = kernel_window("conv2d", out.shape, filter.shape, attrs)
     rank = len(window)
     swapped = schedule.view(filter).permuted((*range(rank), rank + 1, rank))
     if all(slide.stride == 1 for slide in window):
@@ -78,7 +72,7 @@ def backprop_input(
 def backprop_filter(
     schedule: Schedule, out: Value, x: Expression, dy: Expression, **attrs: Any
 ) -> Expression:
-    window = _window(x.shape, out.shape, attrs)
+    window = kernel_window("conv2d", x.shape, out.shape, attrs)
     return contract(schedule, _by_tap(schedule, x, window), schedule.view(dy), len(window) + 1)
 
 
@@ -86,7 +80,7 @@ def backprop_filter(
 def depthwise(
     schedule: Schedule, out: Value, x: Expression, filter: Expression, **attrs: Any
 ) -> Expression:
-    window = _window(x.shape, filter.shape, attrs)
+    window = kernel_window("conv2d", x.shape, filter.shape, attrs)
     image = PaddedImage(schedule, _repeat_channels(schedule, x, filter.shape[-1]), [window])
     return _correlate_channels(schedule, image, _flat_filter(schedule, filter), window, x.shape[0])
 
@@ -95,7 +89,7 @@ def depthwise(
 def depthwise_backprop_input(
     schedule: Schedule, out: Value, dy: Expression, filter: Expression, **attrs: Any
 ) -> Expression:
-    window = _window(out.shape, filter.shape, attrs)
+    window = kernel_window("conv2d", out.shape, filter.shape, attrs)
     padded, weights = padded_for_phases(schedule, dy, window), _flat_filter(schedule, filter)
 
     def compute(phase: Phase) -> Expression:
@@ -113,7 +107,7 @@ def depthwise_backprop_input(
 def depthwise_backprop_filter(
     schedule: Schedule, out: Value, x: Expression, dy: Expression, **attrs: Any
 ) -> Expression:
-    window = _window(x.shape, out.shape, attrs)
+    window = kernel_window("conv2d", x.shape, out.shape, attrs)
     seen = load(_by_tap(schedule, _repeat_channels(schedule, x, out.shape[-1]), window))
     shares = load(schedule.view(dy).permuted((3, 0, 1, 2)).broadcast(seen.shape))
     sums = reduce_last(schedule, "sum", seen.apply("multiply", shares), 3)
