@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tapeflow.core.user_warnings import warn_user
 from tapeflow.data.csv_columns import CsvColumn
 from tapeflow.data.csv_numbers import NumberReader, readings
 from tapeflow.data.csv_rows import CsvFile, Row
@@ -48,7 +48,7 @@ class _Table:
                 f"the last row starts with {last.filled[0]!r}, and was read as data. If it sums "
                 "the other rows, delete it."
             )
-            warnings.warn(str(self.file.error(last.line, problem)), stacklevel=1)
+            warn_user(str(self.file.error(last.line, problem)))
 
     def values(self, row: Row, columns: list[CsvColumn], as_numbers: bool) -> dict[str, Any]:
         values = {}

@@ -2,12 +2,12 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tapeflow.core.dtypes import INT32_MAX, Shape
 from tapeflow.core.errors import ShapeError
+from tapeflow.core.user_warnings import warn_user
 from tapeflow.ops.checks import check_rank, choice, integer, integers
 
 Sizes: TypeAlias = int | Sequence[int]
@@ -150,10 +150,9 @@ def frozen_padding(op: str, pad: Padding, data_format: str = "NHWC") -> Padding:
     channels = pairs.pop(1 if data_format in CHANNELS_FIRST else -1)
     if any((*pairs[0], *channels)):
         # TF.js reads only the spatial pairs, so code and files with such a pad work there.
-        warnings.warn(
+        warn_user(
             f"{op}: only spatial axes are padded, so the pairs {pairs[0]} for the batch and "
-            f"{channels} for the channels in pad={pad} have no effect. Is data_format right?",
-            stacklevel=2,
+            f"{channels} for the channels in pad={pad} have no effect. Is data_format right?"
         )
     return ((0, 0), *pairs[1:], (0, 0))
 
@@ -197,7 +196,7 @@ def _window(
             # TF.js defines the result for volumes alone.
             if rank != 3:
                 raise ShapeError(misfit)
-            warnings.warn(f"{misfit}, so the result is empty", stacklevel=2)
+            warn_user(f"{misfit}, so the result is empty")
         window.append(Slide(size, taps, stride, dilation, before, max(outputs, 0)))
     return tuple(window)
 
