@@ -22,6 +22,7 @@ from tapeflow.backends.native.threads import get_num_threads, set_num_threads
 from tapeflow.compiler.jit import jit
 from tapeflow.compiler.mode import get_jit_mode, set_jit_mode
 from tapeflow.core.backend import Backend, get_backend, register_backend, set_backend
+from tapeflow.core.debug_mode import enable_debug_mode
 from tapeflow.core.discovery import import_late as _import_late
 from tapeflow.core.dlpack import from_dlpack
 from tapeflow.core.engine import run_kernel
@@ -50,7 +51,6 @@ from tapeflow.core.kernel_registry import (
 )
 from tapeflow.core.kernel_registry import mark_stock_kernels as _mark_stock_kernels
 from tapeflow.core.memory import dispose, keep, memory, tidy
-from tapeflow.core.monitoring import enable_debug_mode
 from tapeflow.core.profiling import profile
 from tapeflow.core.random_state import set_seed
 from tapeflow.core.tensor import Tensor

@@ -12,10 +12,10 @@ from tapeflow.compiler.plan import Plan
 from tapeflow.compiler.signature import Template, signature, take_tensors, template_of
 from tapeflow.core.backend import backends
 from tapeflow.core.context import listeners, listening, one_off
+from tapeflow.core.debug_mode import debugging
 from tapeflow.core.errors import JitError, JitFallbackWarning
 from tapeflow.core.gradient_registry import rules
 from tapeflow.core.kernel_registry import kernels
-from tapeflow.core.monitoring import debugging
 from tapeflow.core.replay import ShapeChangedError
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.trace import Obstacle, Trace

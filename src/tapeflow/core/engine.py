@@ -12,11 +12,11 @@ from numpy import ndarray
 from tapeflow.core.arrays import to_array
 from tapeflow.core.backend import DeviceBuffer, backends
 from tapeflow.core.context import listeners
+from tapeflow.core.debug_mode import check_for_new_nan, debugging
 from tapeflow.core.dtypes import DTYPE_NAMES
 from tapeflow.core.errors import DTypeError
 from tapeflow.core.inputs import InputKey, flatten_lists, regroup_lists
 from tapeflow.core.kernel_registry import KernelConfig, find_kernel, kernels
-from tapeflow.core.monitoring import check_for_new_nan, debugging
 from tapeflow.core.tensor import Tensor, wrap
 
 # NaN and infinity are results, not warnings. NumPy keeps that setting in a context variable, and

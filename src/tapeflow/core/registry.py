@@ -1,4 +1,4 @@
-"""A table of kernels or gradient rules that knows when it has changed."""
+"""A table of kernels, rules, graph ops or layer classes that knows when it has changed."""
 
 from collections.abc import Hashable
 from typing import Generic, TypeVar
