@@ -14,7 +14,8 @@ from tapeflow.layers.activation_functions import (
 )
 from tapeflow.layers.base import LayerOptions
 from tapeflow.layers.initializers import Initializer, find_initializer
-from tapeflow.layers.kinds import FloatLayer, aligned_mask
+from tapeflow.layers.kinds import FloatLayer
+from tapeflow.layers.mask_passing import aligned_mask
 from tapeflow.layers.shapes import axis_setting, inner_axes, known_size
 from tapeflow.layers.symbolic import OpenShape
 from tapeflow.ops.activation import elu, leaky_relu, prelu, relu, softmax
@@ -22,9 +23,6 @@ from tapeflow.ops.checks import integers, number
 from tapeflow.ops.creation import stop_gradient
 from tapeflow.ops.logic import where
 from tapeflow.ops.operands import float_operand
-
-# For the recurrent cells, which look their two activations up by name.
-__all__ = ["ACTIVATIONS", "activation_name"]
 
 
 class Activation(FloatLayer):

@@ -8,7 +8,7 @@ import numpy as np
 from tapeflow.core.errors import ShapeError
 from tapeflow.core.tensor import Tensor, as_tensor
 from tapeflow.layers.base import Layer, LayerOptions
-from tapeflow.layers.cells import dropout_rate
+from tapeflow.layers.noise import dropout_rate
 from tapeflow.layers.shapes import known_size
 from tapeflow.layers.symbolic import OpenShape, fits
 from tapeflow.ops.activation import softmax

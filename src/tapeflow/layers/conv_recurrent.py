@@ -7,11 +7,12 @@ from tapeflow.core.errors import ShapeError
 from tapeflow.core.tensor import Tensor
 from tapeflow.layers.cells import CellOptions, LSTMCell
 from tapeflow.layers.recurrent import OwnCellRNN, RecurrentOptions
-from tapeflow.layers.shapes import known_size
+from tapeflow.layers.shapes import known_size, windowed_shape
 from tapeflow.layers.symbolic import OpenShape
-from tapeflow.ops.checks import choice, integers
+from tapeflow.ops.checks import choice
 from tapeflow.ops.convolution import conv2d
 from tapeflow.ops.slicing import split
+from tapeflow.ops.windows import per_axis
 
 
 class ConvLSTM2DCell(LSTMCell):
@@ -37,9 +38,9 @@ class ConvLSTM2DCell(LSTMCell):
         choice(self.name, "padding", padding, ("valid", "same"))
         choice(self.name, "data_format", data_format, ("channels_last", "channels_first"))
         self.filters, self.padding, self.data_format = self.units, padding, data_format
-        self.kernel_size = self._pair("kernel_size", kernel_size)
-        self.strides = self._pair("strides", strides)
-        self.dilation_rate = self._pair("dilation_rate", dilation_rate)
+        self.kernel_size = per_axis(self.name, "kernel_size", kernel_size, 2)
+        self.strides = per_axis(self.name, "strides", strides, 2)
+        self.dilation_rate = per_axis(self.name, "dilation_rate", dilation_rate, 2)
         self._axis, self._layout = (3, "NHWC") if data_format == "channels_last" else (1, "NCHW")
 
     def build(self, input_shape: list[OpenShape]) -> None:
@@ -49,19 +50,11 @@ class ConvLSTM2DCell(LSTMCell):
         if len(step_shape) != 4:
             raise ShapeError(f"{self.name}: a step must be a batch of images, but is {step_shape}")
         known_size(self.name, step_shape, self._axis, self.kernel.shape[2] if self.built else None)
-        shape = list(step_shape)
-        shape[self._axis] = self.filters
-        axes = (1, 2) if self._axis == 3 else (2, 3)
-        windows = zip(axes, self.kernel_size, self.strides, self.dilation_rate, strict=True)
-        for axis, taps, stride, dilation in windows:
-            lost = 0 if self.padding == "same" else (taps - 1) * dilation
-            if (size := shape[axis]) is not None:
-                if size <= lost:
-                    raise ShapeError(
-                        f"{self.name}: a window of {self.kernel_size} does not fit in {step_shape}"
-                    )
-                shape[axis] = -((lost - size) // stride)
-        return [tuple(shape)] * 2
+        is_last = self._axis == 3
+        images = step_shape if is_last else (step_shape[0], *step_shape[2:], step_shape[1])
+        window = self.kernel_size, self.strides, self.padding, self.dilation_rate
+        batch, *sizes = windowed_shape(self.name, images, *window)
+        return [(batch, *sizes, self.filters) if is_last else (batch, self.filters, *sizes)] * 2
 
     def _project(self, sequence: Tensor) -> Tensor:
         time, batch, *image = sequence.shape
@@ -75,12 +68,6 @@ class ConvLSTM2DCell(LSTMCell):
 
     def _gate_inputs(self, x: Tensor, h: Tensor) -> Sequence[Tensor]:
         return split(x + conv2d(h, self.recurrent_kernel, 1, "same", self._layout), 4, self._axis)
-
-    def _pair(self, name: str, given: int | Sequence[int]) -> tuple[int, ...]:
-        sizes = integers(self.name, name, given, minimum=1)
-        if len(sizes) not in (1, 2):
-            raise ShapeError(f"{self.name}: {name} must be one integer or two, got {given}")
-        return sizes * (2 // len(sizes))
 
 
 class ConvLSTM2D(OwnCellRNN):

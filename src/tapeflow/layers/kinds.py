@@ -83,11 +83,3 @@ class SpatialLayer(Layer):
         if not self._is_channels_first:
             return None
         return f"TF.js's {type(self).__name__} works only with the channels last"
-
-
-def aligned_mask(layer: str, mask: Tensor, x: Tensor) -> Tensor:
-    """Return a mask of the leading axes of `x` in a shape that broadcasts to that of `x`."""
-    pairs = zip(mask.shape, x.shape, strict=False)
-    if mask.ndim > x.ndim or any(size not in (1, whole) for size, whole in pairs):
-        raise ShapeError(f"{layer}: a mask of shape {mask.shape} does not fit shape {x.shape}")
-    return mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))

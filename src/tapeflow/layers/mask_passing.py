@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tapeflow.core.errors import ShapeError
 from tapeflow.core.masks import attach_mask, mask_of
 from tapeflow.core.tensor import Tensor, as_tensor
 from tapeflow.ops.creation import clone
@@ -35,3 +36,11 @@ def with_masks(outputs: Any, mask: Any, inputs: list[Tensor]) -> Any:
     masks = [*mask] if isinstance(mask, list) else [mask]
     masks += [None] * (len(outputs) - len(masks))
     return [masked(*pair) for pair in zip(outputs, masks, strict=True)]
+
+
+def aligned_mask(layer: str, mask: Tensor, x: Tensor) -> Tensor:
+    """Return a mask of the leading axes of `x` in a shape that broadcasts to that of `x`."""
+    pairs = zip(mask.shape, x.shape, strict=False)
+    if mask.ndim > x.ndim or any(size not in (1, whole) for size, whole in pairs):
+        raise ShapeError(f"{layer}: a mask of shape {mask.shape} does not fit shape {x.shape}")
+    return mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))

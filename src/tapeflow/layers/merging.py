@@ -8,8 +8,10 @@ from typing import Any, ClassVar, TypeAlias, Unpack
 from tapeflow.core.dtypes import upcast
 from tapeflow.core.errors import ShapeError
 from tapeflow.core.tensor import Tensor
+from tapeflow.layers import op_shapes
 from tapeflow.layers.base import Layer, LayerOptions
-from tapeflow.layers.kinds import FloatLayer, NotInTfjs, aligned_mask
+from tapeflow.layers.kinds import FloatLayer, NotInTfjs
+from tapeflow.layers.mask_passing import aligned_mask
 from tapeflow.layers.normalization import unit_length
 from tapeflow.layers.shapes import axis_setting, broadcast_open_shapes, inner_axes
 from tapeflow.layers.symbolic import OpenShape
@@ -174,20 +176,12 @@ class Concatenate(_Merge):
 
     def compute_output_shape(self, input_shape: list[OpenShape]) -> OpenShape:
         self._check_count(input_shape)
-        rank = len(input_shape[0])
-        error = ShapeError(f"{self.name}: cannot join shapes {input_shape} along axis {self.axis}")
-        if any(len(shape) != rank for shape in input_shape) or not -rank <= self.axis < rank:
-            raise error
-        result: list[int | None] = []
-        for axis, sizes in enumerate(zip(*input_shape, strict=True)):
-            known = [size for size in sizes if size is not None]
-            if axis == self.axis % rank:
-                result.append(sum(known) if len(known) == len(sizes) else None)
-            elif len(set(known)) > 1:
-                raise error
-            else:
-                result.append(known[0] if known else None)
-        return tuple(result)
+        try:
+            return op_shapes.joined(*input_shape, axis=self.axis)
+        except ValueError:
+            raise ShapeError(
+                f"{self.name}: cannot join shapes {input_shape} along axis {self.axis}"
+            ) from None
 
     def call(self, inputs: list[Tensor], training: bool = False) -> Tensor:
         return concat(inputs, self.axis)

@@ -18,14 +18,18 @@ from tapeflow.ops.random import dropout, random_normal, random_uniform
 _SELU_FLOOR = -1.7580993408473766
 
 
+def dropout_rate(layer: str, name: str, rate: float) -> float:
+    if not 0 <= number(layer, name, rate) < 1:
+        raise ValueError(f"{layer}: {name} must be at least 0 and below 1, got {rate}")
+    return float(rate)
+
+
 class _Dropping(Layer):
     _passes_mask = True
 
     def __init__(self, rate: float, **options: Unpack[LayerOptions]) -> None:
         super().__init__(**options)
-        self.rate = number(self.name, "rate", rate)
-        if not 0 <= self.rate < 1:
-            raise ValueError(f"{self.name}: rate must be at least 0 and below 1, got {rate}")
+        self.rate = dropout_rate(self.name, "rate", rate)
 
 
 class Dropout(_Dropping):

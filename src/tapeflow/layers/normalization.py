@@ -9,7 +9,8 @@ from tapeflow.core.tensor import Tensor
 from tapeflow.core.variable import assign_together
 from tapeflow.layers.base import LayerOptions
 from tapeflow.layers.initializers import Initializer, find_initializer
-from tapeflow.layers.kinds import FloatLayer, NotInTfjs, aligned_mask
+from tapeflow.layers.kinds import FloatLayer, NotInTfjs
+from tapeflow.layers.mask_passing import aligned_mask
 from tapeflow.layers.shapes import axis_setting, inner_axes, known_size
 from tapeflow.layers.symbolic import OpenShape
 from tapeflow.ops.checks import integer, number

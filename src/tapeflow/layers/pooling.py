@@ -4,7 +4,8 @@ from typing import ClassVar, Unpack
 
 from tapeflow.core.tensor import Tensor
 from tapeflow.layers.base import LayerOptions
-from tapeflow.layers.kinds import FloatLayer, NotInTfjs, SpatialLayer, aligned_mask
+from tapeflow.layers.kinds import FloatLayer, NotInTfjs, SpatialLayer
+from tapeflow.layers.mask_passing import aligned_mask
 from tapeflow.layers.shapes import padding_name, windowed_shape
 from tapeflow.layers.symbolic import OpenShape
 from tapeflow.ops.logic import where

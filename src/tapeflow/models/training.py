@@ -207,8 +207,8 @@ class Trainable(ABC):
     ) -> tuple[list[Tensor], list[Tensor]]:
         """Return the outputs, and the terms that regularizers add to the loss."""
 
-    def _constrained(self) -> Sequence[tuple[Variable, Callable[[Tensor], Tensor]]]:
-        return []
+    @abstractmethod
+    def _constrained(self) -> Sequence[tuple[Variable, Callable[[Tensor], Tensor]]]: ...
 
     def _frozen_layers(self) -> bytes:
         """Return what else than its variables' flags decides how the model trains."""
