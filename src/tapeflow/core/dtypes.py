@@ -1,5 +1,7 @@
 """The dtypes, which are plain strings, and how they combine."""
 
+from collections.abc import Iterable
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -49,6 +51,11 @@ def upcast(op: str, a: str, b: str) -> str:
     if "string" in (a, b):
         raise DTypeError(f"{op}: cannot combine {a} with {b}")
     return max(a, b, key=NUMBERS.index)
+
+
+def joined_dtype(op: str, dtypes: Iterable[str]) -> str:
+    """`upcast` for one or more dtypes."""
+    return reduce(partial(upcast, op), dtypes)
 
 
 def float_dtype(dtype: str) -> str:

@@ -6,6 +6,7 @@ from tapeflow.core.dtypes import Shape
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.gradient_registry import Thunks, declare_constant, gradient
 from tapeflow.core.tensor import Tensor, TensorSpec
+from tapeflow.gradients.shapes import untranspose
 from tapeflow.ops.checks import Axes, axis_indices
 from tapeflow.ops.logic import where
 from tapeflow.ops.operands import with_dtype
@@ -71,4 +72,4 @@ def _product_of_the_others(x: Tensor, axis: Axes) -> Tensor:
     moved = with_dtype(x, "float64").transpose(order)
     rows = moved.reshape((*moved.shape[: len(kept)], math.prod(moved.shape[len(kept) :])))
     others = cumprod(rows, -1, exclusive=True) * cumprod(rows, -1, exclusive=True, reverse=True)
-    return others.reshape(moved.shape).transpose([order.index(index) for index in range(x.ndim)])
+    return untranspose(others.reshape(moved.shape), order)

@@ -1,12 +1,11 @@
 """Steps of a Keras model that only its files can bring in."""
 
 import inspect
-from functools import partial, reduce
 from typing import Any, Unpack
 
 import numpy as np
 
-from tapeflow.core.dtypes import dtype_name, float_dtype, upcast
+from tapeflow.core.dtypes import dtype_name, float_dtype, joined_dtype
 from tapeflow.core.errors import ShapeError
 from tapeflow.core.names import look_up
 from tapeflow.core.tensor import Tensor, as_tensor
@@ -77,7 +76,7 @@ class KerasOp(Layer):
 
     def _output_dtypes(self, input_dtypes: list[str]) -> list[str]:
         dtypes = self._filled(input_dtypes, [x if x is None else x.dtype for x in self._constants])
-        common = reduce(partial(upcast, self.name), dtypes)
+        common = joined_dtype(self.name, dtypes)
         dtype = self.settings.get("dtype") or self._function.dtype or common
         return [float_dtype(common) if dtype == "float" else dtype_name(self.name, dtype)]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, ClassVar, TypeAlias, Unpack
 
-from tapeflow.core.dtypes import upcast
+from tapeflow.core.dtypes import joined_dtype
 from tapeflow.core.errors import ShapeError
 from tapeflow.core.tensor import Tensor
 from tapeflow.layers import op_shapes
@@ -53,7 +53,7 @@ class _Merge(Layer):
         return reduce(logical_and if self.mask_mode == "all" else logical_or, present)
 
     def _output_dtypes(self, input_dtypes: list[str]) -> list[str]:
-        return [reduce(lambda a, b: upcast(self.name, a, b), input_dtypes)]
+        return [joined_dtype(self.name, input_dtypes)]
 
     def _tfjs_problem(self) -> str | None:
         return "TF.js merges only two inputs or more" if self._has_one_input else None

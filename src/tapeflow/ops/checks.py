@@ -35,6 +35,14 @@ def integers(op: str, name: str, values: Any, minimum: int | None = None) -> tup
     return result
 
 
+def only_integer(op: str, name: str, value: Any) -> int:
+    """Return a scalar, or the value in a vector of one, which TensorFlow often takes as well."""
+    values = integers(op, name, value)
+    if len(values) != 1:
+        raise ShapeError(f"{op}: {name} must be one integer, got {value}")
+    return values[0]
+
+
 def number(op: str, name: str, value: Any) -> float:
     if not isinstance(value, int | float | np.integer | np.floating):
         raise TypeError(f"{op}: {name} must be a number, got {value!r}")

@@ -7,6 +7,7 @@ from tapeflow.core.tensor import Tensor, TensorLike
 from tapeflow.ops.checks import choice
 from tapeflow.ops.layouts import ImageLayout
 from tapeflow.ops.operands import float_operand, numeric_operand
+from tapeflow.ops.results import kernel_results
 from tapeflow.ops.windows import Padding, Sizes, frozen_padding, per_axis, pool_window
 
 
@@ -108,7 +109,7 @@ def max_pool_with_argmax(
     layout = ImageLayout(op, numeric_operand(op, x), 2)
     attrs = _attrs(op, layout, filter_size, strides, pad)
     attrs["include_batch_in_index"] = bool(include_batch_in_index)
-    outputs: Any = run_kernel("MaxPoolWithArgmax", {"x": layout.batch}, attrs)
+    outputs = kernel_results("MaxPoolWithArgmax", {"x": layout.batch}, attrs)
     return MaxPoolWithArgmax(*map(layout.restore, outputs))
 
 

@@ -1,10 +1,9 @@
 """Cutting tensors apart and putting them together."""
 
 from collections.abc import Sequence
-from functools import partial, reduce
 
 from tapeflow.core.arrays import to_array
-from tapeflow.core.dtypes import NUMBERS, Shape, upcast
+from tapeflow.core.dtypes import NUMBERS, Shape, joined_dtype
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import ShapeError
 from tapeflow.core.tensor import Tensor, TensorLike, as_tensor
@@ -163,7 +162,3 @@ def _parts(op: str, tensors: Sequence[TensorLike]) -> list[Tensor]:
     return [
         with_dtype(x, dtype) if x.size or x.dtype == dtype else zeros(x.shape, dtype) for x in parts
     ]
-
-
-def joined_dtype(op: str, dtypes: Sequence[str]) -> str:
-    return reduce(partial(upcast, op), dtypes)

@@ -8,6 +8,7 @@ from tapeflow.core.errors import ShapeError
 from tapeflow.core.tensor import Tensor, TensorLike
 from tapeflow.ops.checks import integer, number
 from tapeflow.ops.operands import float_operand
+from tapeflow.ops.results import kernel_results
 
 
 class ScoredSelection(NamedTuple):
@@ -56,7 +57,7 @@ def non_max_suppression_padded(
     limits = max_output_size, iou_threshold, score_threshold
     inputs, attrs = _call("non_max_suppression_padded", boxes, scores, *limits)
     attrs["pad_to_max_output_size"] = bool(pad_to_max_output_size)
-    outputs: Any = run_kernel("NonMaxSuppressionV4", inputs, attrs)
+    outputs = kernel_results("NonMaxSuppressionV4", inputs, attrs)
     return PaddedSelection(*outputs)
 
 
@@ -78,7 +79,7 @@ def non_max_suppression_with_score(
     attrs["soft_nms_sigma"] = number(op, "soft_nms_sigma", soft_nms_sigma or 0)
     if not attrs["soft_nms_sigma"] >= 0:
         raise ValueError(f"{op}: soft_nms_sigma must be at least 0, got {soft_nms_sigma}")
-    outputs: Any = run_kernel("NonMaxSuppressionV5", inputs, attrs)
+    outputs = kernel_results("NonMaxSuppressionV5", inputs, attrs)
     return ScoredSelection(*outputs)
 
 

@@ -1,11 +1,9 @@
 """The kernel for Einstein summation. The op of that name is composed of other kernels."""
 
-from functools import reduce
-
 import numpy as np
 
 from tapeflow.backends.cpu.conversion import as_number, convert
-from tapeflow.core.dtypes import DTYPE_NAMES, Array, Computed, upcast
+from tapeflow.core.dtypes import DTYPE_NAMES, Array, Computed, joined_dtype
 from tapeflow.core.errors import DTypeError
 from tapeflow.core.kernel_registry import kernel
 from tapeflow.ops.equations import parse_equation
@@ -18,6 +16,6 @@ def einsum(tensors: list[Array], *, equation: str) -> Computed:
     dtypes = [DTYPE_NAMES[as_number(x).dtype] for x in tensors]
     if "string" in dtypes:
         raise DTypeError("einsum: got string, but takes only numbers")
-    dtype = reduce(lambda a, b: upcast("einsum", a, b), dtypes)
+    dtype = joined_dtype("einsum", dtypes)
     result = np.einsum(equation, *(convert(x, dtype) for x in tensors), optimize=True)
     return convert(np.asarray(result), dtype)

@@ -50,6 +50,12 @@ def merge_leading(x: Array, rank: int) -> Array:
     return x.reshape(math.prod(x.shape[:rank]), *x.shape[rank:])
 
 
+def rows_and_columns(lengths: Array) -> tuple[Array, Array]:
+    """Return the row of each item in rows of these lengths, and its place in that row."""
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    return rows, np.arange(len(rows)) - (np.cumsum(lengths) - lengths)[rows]
+
+
 def sum_rows(rows: Array, positions: Array, count: int) -> Array:
     """Return `count` rows, each the sum of the `rows` that have its position."""
     width = math.prod(rows.shape[1:])

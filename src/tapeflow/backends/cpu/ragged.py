@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tapeflow.backends.cpu.conversion import alike
-from tapeflow.backends.cpu.indices import check_ascending, check_indices
+from tapeflow.backends.cpu.indices import check_ascending, check_indices, rows_and_columns
 from tapeflow.core.dtypes import INT32_MAX, Array, Computed, Shape
 from tapeflow.core.errors import ShapeError
 from tapeflow.core.kernel_registry import kernel
@@ -37,7 +37,7 @@ def ragged_gather(
     for splits in levels:
         lengths = np.diff(splits)[chosen]
         new_levels.append(_splits_of(op, lengths))
-        rows, columns = _rows_and_columns(lengths)
+        rows, columns = rows_and_columns(lengths)
         chosen = splits[chosen][rows] + columns
     # A scalar index takes one row, which needs no splits around it.
     return [*new_levels[int(indices.ndim == 0) :], params_dense_values[chosen]]
@@ -52,7 +52,7 @@ def ragged_range(starts: Array, limits: Array, deltas: Array) -> list[Array]:
         raise ValueError(f"ragged_range: deltas must not hold 0, got {deltas}")
     lengths = np.maximum(np.ceil((limits - starts) / deltas), 0)
     splits = _splits_of("ragged_range", lengths)
-    rows, columns = _rows_and_columns(np.diff(splits))
+    rows, columns = rows_and_columns(np.diff(splits))
     return [splits, (starts[rows] + columns * deltas[rows]).astype(dtype)]
 
 
@@ -86,7 +86,7 @@ def _coordinates(
     coordinates = np.arange(needed[0])[:, None]
     for partition, kind in levels:
         lengths = _row_lengths(partition, kind, len(coordinates))
-        rows, columns = _rows_and_columns(lengths)
+        rows, columns = rows_and_columns(lengths)
         coordinates = np.column_stack([coordinates[rows], columns])
         needed.append(int(lengths.max(initial=0)))
     if len(coordinates) != value_count:
@@ -132,9 +132,3 @@ def _splits_of(op: str, lengths: Array) -> Array:
     if not total <= INT32_MAX:
         raise ValueError(f"{op}: the rows would hold {total} items, which int32 cannot count")
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
-
-
-def _rows_and_columns(lengths: Array) -> tuple[Array, Array]:
-    """Return the row of each item in rows of these lengths, and its place in that row."""
-    rows = np.repeat(np.arange(len(lengths)), lengths)
-    return rows, np.arange(len(rows)) - (np.cumsum(lengths) - lengths)[rows]

@@ -6,10 +6,10 @@ from itertools import accumulate
 import numpy as np
 
 from tapeflow.backends.cpu.conversion import convert
-from tapeflow.core.dtypes import DTYPE_NAMES, Array, Computed
+from tapeflow.core.dtypes import DTYPE_NAMES, Array, Computed, joined_dtype
 from tapeflow.core.kernel_registry import kernel
 from tapeflow.ops.checks import Axes, axis_indices
-from tapeflow.ops.slicing import joined_dtype, margins, mirror_margins, slice_bounds, split_sizes
+from tapeflow.ops.slicing import margins, mirror_margins, slice_bounds, split_sizes
 
 
 @kernel("Slice")

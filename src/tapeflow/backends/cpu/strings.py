@@ -6,6 +6,7 @@ from itertools import chain, pairwise
 import numpy as np
 
 from tapeflow.backends.cpu.farmhash import fingerprint64
+from tapeflow.backends.cpu.indices import rows_and_columns
 from tapeflow.backends.cpu.javascript_regex import replacer
 from tapeflow.core.dtypes import Array, Computed
 from tapeflow.core.kernel_registry import kernel
@@ -73,10 +74,8 @@ def split(input: Array, delimiter: Array, *, skip_empty: bool | None = True) -> 
     if skip_empty is None or skip_empty:
         rows = [list(filter(None, row)) for row in rows]
     counts = np.fromiter(map(len, rows), np.intp, len(rows))
-    row_of = np.repeat(np.arange(len(rows)), counts)
-    column_of = np.arange(len(row_of)) - (counts.cumsum() - counts)[row_of]
     return [
-        np.stack([row_of, column_of], 1).astype(np.int32),
+        np.stack(rows_and_columns(counts), 1).astype(np.int32),
         _vector(chain.from_iterable(rows)),
         np.array([len(rows), counts.max(initial=0)], np.int32),
     ]

@@ -3,11 +3,10 @@
 from typing import Any
 
 from tapeflow.core.tensor import Tensor
-from tapeflow.graphdef.ops.slice_join import only_integer
 from tapeflow.graphdef.registry import graph_op
 from tapeflow.graphdef.steps import tensor_operand
 from tapeflow.ops import searching
-from tapeflow.ops.checks import check_rank
+from tapeflow.ops.checks import check_rank, only_integer
 
 
 @graph_op("TopKV2", value_inputs=["k"], outputs=["values", "indices"])

@@ -4,21 +4,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow.core.errors import ShapeError
+from tapeflow.core.dtypes import INT32_MAX, INT32_MIN
 from tapeflow.core.tensor import Tensor
 from tapeflow.graphdef.registry import graph_op
 from tapeflow.ops import counting, creation, reduction, scans
-from tapeflow.ops.checks import axis_indices, integers
+from tapeflow.ops.checks import axis_indices, only_integer
 
 Reduce = Callable[[Tensor, Any, bool], Tensor]
-
-
-def single_integer(name: str, value: int | list[int]) -> int:
-    """Graphs hold an axis or a size as a scalar, or as a vector of one value."""
-    values = integers("a graph op", name, value)
-    if len(values) != 1:
-        raise ShapeError(f"{name} must be one integer, got {value}")
-    return values[0]
 
 
 def _mean(x: Tensor, axis: Any, keep_dims: bool) -> Tensor:
@@ -50,13 +42,13 @@ def _search(name: str, find: Callable[[Tensor, int], Tensor]) -> None:
     # Every `output_type` is an integer type, and they are all int32 here.
     @graph_op(name, value_inputs=["axis"])
     def op(x: Tensor, axis: int | list[int]) -> Tensor:
-        return find(x, single_integer("axis", axis))
+        return find(x, only_integer(name, "axis", axis))
 
 
 def _scan(name: str, scan: Callable[[Tensor, int, bool, bool], Tensor]) -> None:
     @graph_op(name, value_inputs=["axis"])
     def op(x: Tensor, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
-        return scan(x, single_integer("axis", axis), exclusive, reverse)
+        return scan(x, only_integer(name, "axis", axis), exclusive, reverse)
 
 
 _reduction("Sum", reduction.sum)
@@ -64,8 +56,8 @@ _reduction("Prod", reduction.prod)
 _reduction("All", reduction.all)
 _reduction("Any", reduction.any)
 _reduction("Mean", _mean)
-_reduction("Max", _extreme(reduction.max, -math.inf, -(2**31)))
-_reduction("Min", _extreme(reduction.min, math.inf, 2**31 - 1))
+_reduction("Max", _extreme(reduction.max, -math.inf, INT32_MIN))
+_reduction("Min", _extreme(reduction.min, math.inf, INT32_MAX))
 _search("ArgMax", reduction.argmax)
 _search("ArgMin", reduction.argmin)
 _scan("Cumsum", scans.cumsum)
@@ -74,9 +66,11 @@ _scan("Cumprod", scans.cumprod)
 
 @graph_op("Bincount", value_inputs=["size"])
 def bincount(x: Tensor, size: int, weights: Tensor) -> Tensor:
-    return counting.bincount(x, weights, single_integer("size", size))
+    return counting.bincount(x, weights, only_integer("bincount", "size", size))
 
 
 @graph_op("DenseBincount", value_inputs=["size"])
 def dense_bincount(x: Tensor, size: int, weights: Tensor, *, binary_output: bool = False) -> Tensor:
-    return counting.dense_bincount(x, weights, single_integer("size", size), binary_output)
+    return counting.dense_bincount(
+        x, weights, only_integer("dense_bincount", "size", size), binary_output
+    )

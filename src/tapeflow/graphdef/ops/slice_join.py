@@ -7,16 +7,8 @@ from tapeflow.core.tensor import Tensor
 from tapeflow.graphdef.registry import graph_op
 from tapeflow.graphdef.steps import tensor_operand
 from tapeflow.ops import gathering, scattering, shapes, slicing, striding
-from tapeflow.ops.checks import integers
+from tapeflow.ops.checks import integers, only_integer
 from tapeflow.ops.operands import with_dtype
-
-
-def only_integer(op: str, name: str, value: Any) -> int:
-    """Return a scalar, or the value in a vector of one, which TensorFlow often takes as well."""
-    values = integers(op, name, value)
-    if len(values) != 1:
-        raise ShapeError(f"{op}: {name} must be one integer, got {value}")
-    return values[0]
 
 
 @graph_op("Concat", value_inputs=["axis"])

@@ -1,9 +1,9 @@
 """Graph ops for Fourier transforms along the last axis."""
 
 from tapeflow.core.tensor import Tensor
-from tapeflow.graphdef.ops.slice_join import only_integer
 from tapeflow.graphdef.registry import graph_op
 from tapeflow.ops import spectral
+from tapeflow.ops.checks import only_integer
 
 
 @graph_op("FFT")

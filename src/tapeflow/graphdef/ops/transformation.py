@@ -5,10 +5,9 @@ import math
 from tapeflow.core.errors import ModelFormatError
 from tapeflow.core.tensor import Tensor
 from tapeflow.graphdef.attributes import DType, PartialShape
-from tapeflow.graphdef.ops.reduction import single_integer
 from tapeflow.graphdef.registry import graph_op
 from tapeflow.ops import blocks, creation, shapes, slicing
-from tapeflow.ops.checks import integers
+from tapeflow.ops.checks import integers, only_integer
 
 graph_op("BroadcastTo", value_inputs=["shape"])(shapes.broadcast_to)
 graph_op("BroadcastArgs")(shapes.broadcast_args)
@@ -26,7 +25,7 @@ def cast(x: Tensor, *, DstT: DType, Truncate: bool = False) -> Tensor:
 
 @graph_op("ExpandDims", value_inputs=["axis"])
 def expand_dims(x: Tensor, axis: int | list[int]) -> Tensor:
-    return shapes.expand_dims(x, single_integer("axis", axis))
+    return shapes.expand_dims(x, only_integer("expand_dims", "axis", axis))
 
 
 @graph_op("Squeeze")
