@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from tapeflow.cli import demo
+from tapeflow.cli import demo, run
 from tapeflow.cli.terminal import note
 from tapeflow.core.version import __version__
 
@@ -68,3 +68,4 @@ def main(
 
 
 app.command()(demo.demo)
+app.command()(run.run)

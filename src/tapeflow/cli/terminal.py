@@ -32,9 +32,13 @@ def note(message: object) -> None:
     print(plain(" ".join(str(message).split("\n"))), file=sys.stderr, flush=True)
 
 
+def json_line(value: Any) -> str:
+    """Return one line of strict JSON, which has null for a number that is not finite."""
+    return json.dumps(_finite(value), allow_nan=False)
+
+
 def print_json(value: Any) -> None:
-    """Print one line of strict JSON, which has null for a number that is not finite."""
-    print(json.dumps(_finite(value), allow_nan=False))
+    print(json_line(value))
 
 
 @contextmanager

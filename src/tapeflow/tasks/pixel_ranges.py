@@ -4,17 +4,21 @@ from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
+from PIL import Image
 
 from tapeflow.core.dtypes import Array
 from tapeflow.layers.preprocessing import Normalization, Rescaling
 from tapeflow.models.graph_model import GraphModel
 from tapeflow.models.model import Model
+from tapeflow.tasks.predicting import predict_once
 
 # What black and white become.
 Range = tuple[float, float]
 BYTES: Range = (0.0, 255.0)
 UNIT: Range = (0.0, 1.0)
+SIGNED: Range = (-1.0, 1.0)
 
+_TRIAL_SIDE = 64
 _Step = tuple[Literal["scale", "shift"], Array]
 _RESIZING_LAYERS = ("Resizing", "CenterCrop", "Cropping2D", "Identity", "Permute", "Reshape")
 _RESIZING_OPS = ("Cast", "Identity", "Reshape", "ResizeBilinear", "Transpose")
@@ -30,7 +34,36 @@ def likely_range(model: Model | GraphModel) -> tuple[Range, str | None]:
         # No model shrinks values from 0 to 1 so much, or moves them so far.
         if 0 < largest < 1 / 32 if kind == "scale" else largest > 16:
             return BYTES, "the model rescales its input"
+    if (found := _range_kept_best(model)) is not None:
+        return found, "the model keeps a trial picture best in it"
     return UNIT, None
+
+
+def trial_picture(side: int) -> Image.Image:
+    """Return smooth patches of colour, from dark to bright."""
+    patches = np.random.default_rng(0).integers(0, 256, (4, 4, 3), np.uint8)
+    return Image.fromarray(patches).resize((side, side), Image.Resampling.BICUBIC)
+
+
+def _range_kept_best(model: Model | GraphModel) -> Range | None:
+    """An upscaler or a denoiser returns what it was given, and most closely in its own range."""
+    shapes = [end.shape and end.shape[1:] for end in (*model.inputs, *model.outputs)]
+    if shapes != [(None, None, 3)] * 2:
+        return None
+    given = np.asarray(trial_picture(_TRIAL_SIDE), np.float32) / 255
+    errors = {}
+    for black, white in (UNIT, SIGNED, BYTES):
+        x = (black + given[None] * (white - black)).astype(model.inputs[0].dtype)
+        try:
+            (y,) = predict_once(model, {model.inputs[0].name: x}, False).values()
+            blocks = y.reshape(_TRIAL_SIDE, y.shape[1] // _TRIAL_SIDE, _TRIAL_SIDE, -1, 3)
+        except ValueError:
+            return None
+        error = np.abs((blocks.mean((1, 3)) - black) / (white - black) - given).mean()
+        if error < 0.05:
+            # A model that only resamples keeps all ranges alike, and then the first wins.
+            errors[black, white] = round(float(error), 5)
+    return min(errors, key=errors.__getitem__, default=None)
 
 
 def _layer_steps(model: Model) -> Iterator[_Step]:

@@ -137,6 +137,17 @@ def image_recipe(
     )
 
 
+def takes_pictures(model: Model | GraphModel) -> bool:
+    """Whether the model's input has the shape and dtype of one picture."""
+    if len(model.inputs) != 1:
+        return False
+    try:
+        _layout(model.inputs[0].shape, model.inputs[0].dtype or "float32", None)
+    except ValueError:
+        return False
+    return True
+
+
 def refuse_teachable_features(model: Model | GraphModel) -> None:
     """Raise for Teachable Machine's models that take what a web page computes from the data."""
     metadata = model._metadata

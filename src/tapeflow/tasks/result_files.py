@@ -1,0 +1,207 @@
+"""Writing results, in the order of their files. An earlier output stays until the new is whole."""
+
+import csv
+import io
+import os
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from tapeflow.formats.destinations import _draft_of, _removed_on_failure
+from tapeflow.tasks.predicting import Outputs
+from tapeflow.tasks.reports import Report
+from tapeflow.tasks.scoring import Result
+
+# Takes a result, and returns any pictures' paths. ValueError means that this result does not fit.
+Write = Callable[[Result], list[Path]]
+
+_PICTURE_FORMATS = {".bmp": "BMP", ".jpeg": "JPEG", ".jpg": "JPEG", ".png": "PNG"}
+_PICTURE_FORMATS |= {".tif": "TIFF", ".tiff": "TIFF", ".webp": "WEBP"}
+# At its default level, compressing a PNG takes longer than upscaling it.
+_PICTURE_OPTIONS = {"PNG": {"compress_level": 3}, "JPEG": {"quality": 95}, "WEBP": {"quality": 95}}
+_DATA_SUFFIXES = (".csv", ".jsonl", ".npy", ".npz")
+
+
+class _NothingWrittenError(Exception):
+    pass
+
+
+def is_for_pictures(output: Path) -> bool:
+    """Whether `output` names a picture or a folder of them, and not a file of data."""
+    suffix = output.suffix.lower()
+    if output.is_dir() or not suffix or suffix in _PICTURE_FORMATS:
+        return True
+    if suffix in _DATA_SUFFIXES:
+        return False
+    raise ValueError(
+        f"-o takes a file of data ({', '.join(_DATA_SUFFIXES)}), a picture (.png, .jpg, .webp, "
+        f".tif, .bmp) or a folder for pictures, but got {output}"
+    )
+
+
+def picture_writer(output: Path, files: Sequence[Path], kept: Sequence[Path]) -> Write:
+    """Return the writer of one picture, or of a folder with a PNG for each of `files`."""
+    is_folder = output.is_dir() or output.suffix.lower() not in _PICTURE_FORMATS
+    if not is_folder and len(files) > 1:
+        raise ValueError(
+            f"{output} is one picture, but there are {len(files)} files: name a folder"
+        )
+    targets = _names_in(output, files) if is_folder else dict.fromkeys(map(str, files), output)
+    identities = set(map(_identity, kept))
+    written: set[Path] = set()
+
+    def write(result: Result) -> list[Path]:
+        target = targets.get(result.file) or (output / "text.png" if is_folder else output)
+        paths = [target][: len(result.pictures)]
+        if len(result.pictures) > 1:
+            paths = [target.with_stem(f"{target.stem}-{i}") for i in range(len(result.pictures))]
+        if taken := written.intersection(paths):
+            raise ValueError(f"{min(taken)} already holds another result")
+        for path in paths:
+            _check_is_no_input(path, identities)
+        for path, picture in zip(paths, result.pictures, strict=True):
+            kind = _PICTURE_FORMATS[path.suffix.lower()]
+            if kind == "JPEG" and picture.mode == "RGBA":
+                raise ValueError("the result has transparency, which a JPEG cannot hold")
+            with _replacing(path) as file:
+                picture.save(file, kind, **_PICTURE_OPTIONS.get(kind, {}))
+            written.add(path)
+        return paths
+
+    for target in targets.values():
+        _check_is_no_input(target, identities)
+    return write
+
+
+@contextmanager
+def data_writer(
+    output: Path, report: Report, kept: Sequence[Path], to_json: Callable[[Any], str]
+) -> Iterator[Write]:
+    """Give the writer of a file of data. If no result is written, neither is the file."""
+    _check_is_no_input(output, set(map(_identity, kept)))
+    suffix, count = output.suffix.lower(), 0
+    try:
+        with _replacing(output) as file:
+            arrays = _Arrays(suffix)
+            table = _Table(report)
+
+            def write(result: Result) -> list[Path]:
+                nonlocal count
+                if suffix == ".jsonl":
+                    file.write("".join(f"{to_json(r)}\n" for r in report.records(result)).encode())
+                elif suffix == ".csv":
+                    file.write(table.text(result).encode(errors="backslashreplace"))
+                else:
+                    arrays.add(result)
+                count += 1
+                return []
+
+            yield write
+            if not count:
+                raise _NothingWrittenError
+            arrays.save(file)
+    except _NothingWrittenError:
+        pass
+
+
+class _Table:
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._columns: list[str] | None = None
+
+    def text(self, result: Result) -> str:
+        """Return the result's rows, after the header if they are the first."""
+        rows = list(self._report.rows(result))
+        columns = [name for name, _ in rows[0]]
+        if self._columns not in (None, columns):
+            raise ValueError("its result has other columns than the table's first: use .jsonl")
+        text = io.StringIO()
+        writer = csv.writer(text)
+        if self._columns is None:
+            writer.writerow(map(_inert, columns))
+        writer.writerows([_inert(value) for _, value in row] for row in rows)
+        self._columns = columns
+        return text.getvalue()
+
+
+def _inert(cell: Any) -> Any:
+    """Keep a spreadsheet from taking a label or a file's name for a formula."""
+    is_risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_risky else cell
+
+
+class _Arrays:
+    """Joins each output's samples along the first axis."""
+
+    def __init__(self, suffix: str) -> None:
+        self._is_archive = suffix == ".npz"
+        self._parts: list[Outputs] = []
+        self._files: list[str] = []
+
+    def add(self, result: Result) -> None:
+        if len(result.outputs) > 1 and not self._is_archive:
+            raise ValueError(f"an .npy cannot hold the outputs {list(result.outputs)}: use .npz")
+        for name, y in result.outputs.items():
+            if self._parts and (first := self._parts[0][name].shape[1:]) != y.shape[1:]:
+                raise ValueError(
+                    f"its output {name!r} has shape {y.shape[1:]}, but the first file's has "
+                    f"{first}. Give all one --size, or use .jsonl."
+                )
+        self._parts.append(result.outputs)
+        self._files += [result.file] * len(next(iter(result.outputs.values())))
+
+    def save(self, file: IO[bytes]) -> None:
+        if not self._parts:
+            return
+        joined = {name: np.concatenate([p[name] for p in self._parts]) for name in self._parts[0]}
+        if not self._is_archive:
+            np.save(file, next(iter(joined.values())))
+            return
+        # Not np.savez, whose own arguments' names an output may have.
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, array in ({"files": np.array(self._files)} | joined).items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
+
+
+def _names_in(folder: Path, files: Sequence[Path]) -> dict[str, Path]:
+    """Mirror the files' own folders. Names that differ only by suffix keep theirs."""
+    full = {str(file): Path(os.path.abspath(file)) for file in files}  # noqa: PTH100
+    if not full:
+        return {}
+    root = os.path.commonpath([path.parent for path in full.values()])
+    stems = Counter(str(path.with_suffix("")).casefold() for path in full.values())
+    names = {}
+    for file, path in full.items():
+        is_shared = stems[str(path.with_suffix("")).casefold()] > 1
+        name = f"{path.name if is_shared else path.stem}.png"
+        names[file] = folder / path.relative_to(root).with_name(name)
+    return names
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _check_is_no_input(path: Path, inputs: set[tuple[int, int] | None]) -> None:
+    if (identity := _identity(path)) is not None and identity in inputs:
+        raise ValueError(f"{path} is an input, and would be overwritten: name another with -o")
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _removed_on_failure() as drafts:
+        drafts.append(_draft_of(path))
+        with drafts[0].open("xb") as file:
+            yield file
+        drafts[0].replace(path)

@@ -1,0 +1,111 @@
+"""The rows of a CSV file as samples."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tapeflow.core.dtypes import Array
+from tapeflow.data.csv_numbers import NumberReader, readings
+from tapeflow.data.csv_rows import CsvFile, Row
+from tapeflow.formats.fields import brief
+from tapeflow.tasks.samples import InputSpec, Places, Samples, converted, only_input
+
+_LOOKED_AT = 1000
+
+
+class _Table(CsvFile):
+    def error(self, line: int | None, problem: str) -> ValueError:
+        # The advice that follows the cause names arguments of `tf.data.csv`.
+        cause = re.split(r"\. (?:Pass|Write them)|, or pass its", problem)[0]
+        return ValueError(f"line {line}: {cause}" if line else cause)
+
+
+def read_table(
+    path: Path, inputs: Sequence[InputSpec], columns: Sequence[str], has_header: bool | None
+) -> Samples:
+    """Read a sample from each row. Several inputs each take the column of their name."""
+    file = _Table(path, None, None, False, 0)
+    rows = list(file)
+    by_name = list(columns) or [x.name.removesuffix(":0") for x in inputs if len(inputs) > 1]
+    is_text = all(x.dtype == "string" for x in inputs)
+    assumed: tuple[str, ...] = ()
+    if rows and has_header is not False and not is_text:
+        rows = file.without_titles(rows[:_LOOKED_AT], bool(by_name)) + rows[_LOOKED_AT:]
+    if has_header is None and rows:
+        has_header = bool(by_name) or is_text or not any(map(readings, rows[0].cells))
+        if is_text and not by_name:
+            assumed = ("Assumed that a table's first row names its column; see --no-header.",)
+        elif not has_header and rows[0].filled == list(map(str, range(len(rows[0].filled)))):
+            assumed = ("Assumed that a first row of 0, 1, 2... is data; see --header.",)
+    header = rows.pop(0) if has_header and rows else None
+    if not rows:
+        raise ValueError("it has no rows of data")
+    positions = _positions(file, header, rows, by_name)
+    if len(inputs) > 1 and len(inputs) == len(positions):
+        shares = {x: [position] for x, position in zip(inputs, positions, strict=True)}
+    else:
+        shares = {only_input(inputs): positions}
+    numeric = [p for x, share in shares.items() if x.dtype != "string" for p in share]
+    sample = ((row.line, row.cells[p]) for row in rows for p in numeric)
+    numbers = NumberReader(None, file.delimiter, sample)
+    arrays = {}
+    for x, share in shares.items():
+        shape = _sample_shape(x, len(share))
+        arrays[x.name] = converted(_values(file, rows, share, x, numbers), x).reshape(-1, *shape)
+    return Samples(arrays, Places("line", [row.line for row in rows]), assumed)
+
+
+def _positions(file: _Table, header: Row | None, rows: list[Row], names: list[str]) -> list[int]:
+    """Return the columns to read: those asked for, or else all that have a name or values."""
+    if header is not None:
+        width = len(header.cells)
+        positions = [position for position, name in enumerate(header.cells) if name]
+    else:
+        width = len(rows[0].cells)
+        positions = [p for p in range(width) if any(any(row.cells[p : p + 1]) for row in rows)]
+    for row in rows:
+        if len(row.cells) <= positions[-1] or any(row.cells[width:]):
+            problem = f"the row has {len(row.cells)} fields, but the first has {width}"
+            raise file.error(row.line, problem)
+    if not names:
+        return positions
+    if header is None:
+        raise ValueError(f"the columns {names} need a header to name them")
+    for name in names:
+        if header.cells.count(name) != 1:
+            problem = f"one column must be named {name!r}, but they are {brief(header.filled)}"
+            raise file.error(header.line, problem)
+    return list(map(header.cells.index, names))
+
+
+def _sample_shape(x: InputSpec, count: int) -> tuple[int, ...]:
+    if x.shape is None:
+        return (count,)
+    sample = x.shape[1:]
+    fixed = math.prod(size for size in sample if size)
+    if count == fixed or (sample.count(None) == 1 and count % fixed == 0):
+        return tuple(size or count // fixed for size in sample)
+    advice = ". --columns chooses some by name." if count > fixed else ""
+    raise ValueError(f"it has {count} columns, but input {x.name!r} takes shape {x.shape}{advice}")
+
+
+def _values(
+    file: _Table, rows: list[Row], positions: list[int], x: InputSpec, numbers: NumberReader
+) -> Array:
+    if x.dtype == "string":
+        return np.array([[row.cells[p] for p in positions] for row in rows], object)
+    values = np.empty((len(rows), len(positions)))
+    for index, row in enumerate(rows):
+        for column, position in enumerate(positions):
+            text = row.cells[position]
+            try:
+                values[index, column] = numbers.read(text)
+            except ValueError as error:
+                cause = str(error) if readings(text) else "is not a number"
+                cause = cause.replace(". Pass", ": save the file with commas between fields. Pass")
+                problem = f"{brief(text)} in column {position + 1} {cause}"
+                raise file.error(row.line, problem) from None
+    return values
