@@ -277,6 +277,7 @@ _LATE_NAMESPACES = (
 )
 _LATE_NAMES = {
     "export": "formats.export.function",
+    "export_onnx": "formats.onnx.function",
     "load_model": "formats.loading",
     "register_graph_op": "graphdef.registry",
     "unregister_graph_op": "graphdef.registry",
@@ -300,6 +301,7 @@ if _typing.TYPE_CHECKING:
     )
     from tapeflow.formats.export.function import export
     from tapeflow.formats.loading import load_model
+    from tapeflow.formats.onnx.function import export_onnx
     from tapeflow.graphdef.registry import register_graph_op, unregister_graph_op
     from tapeflow.layers.registration import register_layer
     from tapeflow.layers.symbolic import Input
@@ -416,6 +418,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "export",
+    "export_onnx",
     "eye",
     "fft",
     "fill",

@@ -60,6 +60,15 @@ def write_zip(path: Path, files: ModelFiles) -> None:
         draft.replace(path)
 
 
+def write_file(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = _draft_of(path)
+    with _removed_on_failure() as written:
+        with _new_file(draft, written) as file:
+            file.write(content)
+        draft.replace(path)
+
+
 def write_folder(folder: Path, files: ModelFiles) -> None:
     """Write everything beside the old model, and switch over with one rename."""
     folder.mkdir(parents=True, exist_ok=True)

@@ -6,8 +6,8 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,9 @@ def tensor_info(port: str, dtype: str, shape: Sequence[object]) -> Json:
 
 class Builder:
     """Adding a node or a small constant that is there already gives the earlier one."""
+
+    # By kernel, the lowerings that a graph for another runtime has in place of those for TF.js.
+    own_lowerings: ClassVar[Mapping[str, Callable[..., Any]]] = {}
 
     def __init__(self) -> None:
         self._nodes: dict[str, Json] = {}

@@ -1,5 +1,7 @@
 """Loading an exported graph, and comparing it with the function at other sizes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tapeflow.core.context import unobserved
@@ -27,11 +29,18 @@ def check_export(document: Json, weights: dict[str, Array], traces: Traces) -> N
                 results = model.execute(inputs, [y.name for y in model.outputs])
         except (ValueError, IndexError) as error:
             raise _refusal(trial, f"fails: {error}") from error
-        if len(results) != len(trial.outputs):
-            raise _refusal(trial, f"has {len(results)} results, not {len(trial.outputs)}")
-        for found, (name, expected) in zip(results, trial.outputs.items(), strict=True):
-            if difference := _difference(found._array(), expected._array()):
-                raise _refusal(trial, f"gives a different {name!r}: {difference}")
+        if fault := fault_in([y._array() for y in results], trial, list(trial.outputs)):
+            raise _refusal(trial, fault)
+
+
+def fault_in(results: Sequence[Array], trial: Recording, names: Sequence[str]) -> str | None:
+    """Say how a graph's results differ from the function's, which have these names."""
+    if len(results) != len(trial.outputs):
+        return f"has {len(results)} results, not {len(trial.outputs)}"
+    for found, name, expected in zip(results, names, trial.outputs.values(), strict=True):
+        if difference := _difference(found, expected._array()):
+            return f"gives a different {name!r}: {difference}"
+    return None
 
 
 def _refusal(trial: Recording, fault: str) -> ExportError:

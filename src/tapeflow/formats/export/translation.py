@@ -10,6 +10,7 @@ from tapeflow.formats.export.builder import Builder, narrowed
 from tapeflow.formats.export.formulas import Formulas
 from tapeflow.formats.export.lowering import lowerings
 from tapeflow.formats.export.lowering.layout import filled
+from tapeflow.formats.export.lowering.registry import lower_kernel
 from tapeflow.formats.export.merging import Merged, Varying
 from tapeflow.formats.export.patterns import rebuild
 from tapeflow.formats.export.refusal import ExportError
@@ -62,7 +63,7 @@ class _Translator:
         else:
             attrs = self._resolved(node.attrs, nearby)
             given = {name: attr for name, attr in attrs.items() if attr is not None}
-            wires = lowerings[node.kernel.kernel_name].lower(results[0], **inputs, **given)
+            wires = lower_kernel(node.kernel.kernel_name, results[0], **inputs, **given)
         for y, wire in zip(
             node.outputs, wires if isinstance(wires, list) else [wires], strict=True
         ):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tapeflow.formats.export.lowering.layout import elementwise, reshape
-from tapeflow.formats.export.lowering.registry import lowering, lowerings
+from tapeflow.formats.export.lowering.registry import lower_kernel, lowering
 from tapeflow.formats.export.wires import Result, Wire, cast
 
 
@@ -18,7 +18,7 @@ def _register(name: str, product: str) -> None:
         **arguments: Any,
     ) -> Wire:
         def call(kernel: str, **inputs: Any) -> Wire:
-            result = lowerings[kernel].lower(y, **inputs)
+            result = lower_kernel(kernel, y, **inputs)
             assert isinstance(result, Wire)
             return result
 

@@ -15,9 +15,9 @@ from tapeflow.ops.windows import per_axis
 
 @lowering("MaxPool", "MaxPool3D")
 def max_pool(y: Result, x: Wire, **attrs: Any) -> Wire:
-    window = _window(x, **attrs)
+    window = window_of_pool(x, **attrs)
     if window.is_dilated or x.dtype != "float32":
-        return _combined("Maximum", window.by_tap(x, _lowest(x)))
+        return max_by_tap(x, window)
     if not isinstance(window.padding, str):
         x, window = window.padded(x, -math.inf), window._replace(padding="VALID")
     if x.rank == 4:
@@ -35,6 +35,10 @@ def max_pool(y: Result, x: Wire, **attrs: Any) -> Wire:
     return reshape(pooled, (batch, size_of(pooled, 1), *plane, channels))
 
 
+def max_by_tap(x: Wire, window: Window) -> Wire:
+    return _combined("Maximum", window.by_tap(x, _lowest(x)))
+
+
 def _max_of_images(x: Wire, window: Window) -> Wire:
     # TF.js passes over NaN. The root of -1 brings it back, and that of 0 changes nothing.
     flags = cast(node("IsNan", x, dtype="bool"), x.dtype)
@@ -47,9 +51,14 @@ def max_pool_with_argmax(
     y: Result, x: Wire, *, include_batch_in_index: bool = False, **attrs: Any
 ) -> list[Wire]:
     # TF.js's backends disagree on the indices, and on their dtype.
-    window, largest = _window(x, **attrs), max_pool(y, x, **attrs)
-    numbered = x.shape if include_batch_in_index else (1, *x.shape[1:])
-    indices = reshape(positions(y.graph, product(numbered)), numbered)
+    window, largest = window_of_pool(x, **attrs), max_pool(y, x, **attrs)
+    return [largest, places_of(largest, x, window, include_batch_in_index)]
+
+
+def places_of(largest: Wire, x: Wire, window: Window, includes_batch: bool) -> Wire:
+    """Return the flat index at which each window of `x` first holds its largest value."""
+    numbered = x.shape if includes_batch else (1, *x.shape[1:])
+    indices = reshape(positions(x.graph, product(numbered)), numbered)
     # Floats, which WebGL holds integers in, reach this exactly.
     beyond = 2**30
 
@@ -60,12 +69,12 @@ def max_pool_with_argmax(
 
     taps = window.by_tap(x, _lowest(x)), window.by_tap(indices, beyond)
     first = _combined("Minimum", map(candidate, *taps))
-    return [largest, node("SelectV2", node("Equal", first, beyond), -1, first)]
+    return node("SelectV2", node("Equal", first, beyond), -1, first)
 
 
 @lowering("AvgPool", "AvgPool3D")
 def avg_pool(y: Result, x: Wire, **attrs: Any) -> Wire:
-    x, window = cast(x, y.dtype), _window(x, **attrs)
+    x, window = cast(x, y.dtype), window_of_pool(x, **attrs)
     if isinstance(window.padding, str) and not window.is_dilated:
         return _pool("AvgPool", x, window)
 
@@ -90,7 +99,7 @@ def dilate(y: Result, x: Wire, filter: Wire, **attrs: Any) -> Wire:
     return _combined("Maximum", (elementwise("AddV2", seen, offset) for seen, offset in pairs))
 
 
-def _window(x: Wire, *, filter_size: Any, **attrs: Any) -> Window:
+def window_of_pool(x: Wire, *, filter_size: Any, **attrs: Any) -> Window:
     return Window.read(per_axis("export", "a window", fixed(filter_size), x.rank - 2), **attrs)
 
 

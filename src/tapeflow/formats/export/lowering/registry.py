@@ -38,6 +38,11 @@ def lowering(
     return register
 
 
+def lower_kernel(name: str, y: Result, /, **arguments: Any) -> Wire | list[Wire]:
+    lower: Callable[..., Wire | list[Wire]] = y.graph.own_lowerings.get(name, lowerings[name].lower)
+    return lower(y, **arguments)
+
+
 def _by_parts(function: Callable[..., Any]) -> Callable[..., Any]:
     def part(argument: Any, which: int) -> Any:
         if isinstance(argument, list):

@@ -1,0 +1,38 @@
+"""`tf.export_onnx`."""
+
+import os
+from pathlib import Path
+
+from tapeflow.core.context import unobserved
+from tapeflow.core.extras import import_extra
+from tapeflow.formats.destinations import write_file
+from tapeflow.models.graph_model import GraphModel
+from tapeflow.models.model import Model
+
+
+def export_onnx(model: Model | GraphModel, path: str | os.PathLike[str]) -> None:
+    """Write what `model.predict` computes as one ONNX file of opset 17. Needs the extra `onnx`.
+
+    Inputs and outputs keep their names, order, dtypes and layout, but float64 becomes float32.
+    Sizes that the model leaves free stay free. `model.labels` go into the file's metadata under
+    "labels", as a JSON list.
+
+    The file always passes `onnx.checker`. If `onnxruntime` is installed, its results are also
+    compared with the model's, on random inputs of sizes that were not traced. Without it, nothing
+    runs the file. An export that fails leaves an earlier file at `path` whole.
+
+    A ValueError names what cannot be exported: strings, control flow, shapes that depend on data,
+    stateful layers, random numbers, and a few rare kernels.
+    """
+    if not isinstance(model, Model | GraphModel):
+        raise TypeError(f"export_onnx: expected a model, got a {type(model).__name__}")
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"export_onnx: path must be a str or a Path, got {type(path).__name__}")
+    target = Path(path).expanduser()
+    if target.is_dir() or os.fspath(path).endswith(("/", os.sep)) or "://" in os.fspath(path):
+        raise ValueError(f"export_onnx: path must name a file on disk, got {os.fspath(path)!r}")
+    import_extra("onnx", "onnx", "export_onnx")
+    from tapeflow.formats.onnx.document import model_as_onnx
+
+    with unobserved():
+        write_file(target, model_as_onnx(model))
