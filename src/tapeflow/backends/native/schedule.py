@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 
 from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.expressions import Expression, constant, load
+from tapeflow.backends.native.origins import Origins
 from tapeflow.backends.native.stages import Core, HostStage, Stage
 from tapeflow.backends.native.views import Buffer, View
 from tapeflow.core.dtypes import DTYPE_NAMES, Array, Shape
@@ -30,8 +31,7 @@ class Schedule:
         self.is_generic = is_generic
         self.stages: list[Stage | HostStage] = []
         self._writers: defaultdict[Buffer, list[Stage | HostStage]] = defaultdict(list)
-        # The nodes whose work is being scheduled.
-        self.origins: dict[Node, None] = {}
+        self.origins = Origins()
         # For each right operand, the rows of all the products that have used it so far.
         self.rows_met: Counter[View] = Counter()
         self._copies: dict[View | Expression, View] = {}
@@ -50,14 +50,16 @@ class Schedule:
             stage = Stage((*after, next(self._numbers)), target.shape)
             self.stages.append(stage)
         stage.stores[target] = expression
-        stage.origins |= self.origins
+        stage.origins |= self.origins.of_expression(expression)
         self._writers[target.buffer].append(stage)
 
     def store_together(self, stores: dict[View, Expression]) -> None:
         """Like `store`, for expressions of the same inputs, which should be read only once."""
         if not all(map(self._joinable, stores.values())):
             shape = next(iter(stores)).shape
-            stage = Stage((next(self._numbers),), shape, None, stores, dict(self.origins))
+            stage = Stage((next(self._numbers),), shape, None, stores)
+            for expression in stores.values():
+                stage.origins |= self.origins.of_expression(expression)
             self.stages.append(stage)
             for buffer in dict.fromkeys(target.buffer for target in stores):
                 self._writers[buffer].append(stage)
@@ -81,7 +83,8 @@ class Schedule:
         """Add a stage that sums, and return its result."""
         view = Buffer(shape, dtype).whole()
         result = Expression("result", dtype, shape)
-        stage = Stage((next(self._numbers),), shape, core, {view: result}, dict(self.origins))
+        origins = self.origins.of_work_on(core.views())
+        stage = Stage((next(self._numbers),), shape, core, {view: result}, origins)
         self.stages.append(stage)
         self._writers[view.buffer].append(stage)
         return load(view)

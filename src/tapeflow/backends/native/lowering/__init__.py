@@ -9,6 +9,7 @@ from tapeflow.backends.native.expressions import Expression, constant, load
 from tapeflow.backends.native.lowering.gathering import with_index_checks
 from tapeflow.backends.native.lowering.registry import ANY, can_lower, rule_for
 from tapeflow.backends.native.lowering.repeats import computed_once, lower_split
+from tapeflow.backends.native.origins import Origins, Pending
 from tapeflow.backends.native.schedule import HEAVIEST_EXPRESSION, Schedule
 from tapeflow.backends.native.stages import HostStage, Stage
 from tapeflow.backends.native.views import Buffer
@@ -40,20 +41,21 @@ def lower_graph(
                 if is_literal
                 else load(schedule.table(array))
             )
-    inlined: dict[Value, dict[Node, None]] = {}
+    inlined: dict[Value, Pending] = {}
     for node in graph.nodes:
-        earlier = (origin for x in node.inputs.values() for origin in inlined.get(x, ()))
-        schedule.origins = dict.fromkeys((*earlier, node))
+        schedule.origins = Origins(node, [inlined[x] for x in node.inputs.values() if x in inlined])
+        first_new = len(schedule.stages)
         for value, result in zip(node.outputs, _lower(schedule, node, known), strict=True):
             assert (math.prod(result.shape), result.dtype) == (value.size, value.dtype), node.op
             result = computed_once(schedule, result)
             is_inlined = uses[value] <= 1 and result.weight <= HEAVIEST_EXPRESSION
             known[value] = result if is_inlined or _is_scaling(result) else schedule.settled(result)
             if known[value].arguments:
-                inlined[value] = schedule.origins
+                inlined[value] = schedule.origins.pending(known[value])
+        schedule.origins.claim_copies(schedule.stages[first_new:])
     outputs = []
     for value in graph.outputs:
-        schedule.origins = inlined.get(value, {})
+        schedule.origins = Origins(None, [inlined[value]] if value in inlined else [])
         outputs.append(schedule.export(schedule.reshaped(known[value], value.shape)))
     return inputs, schedule.stages, outputs
 

@@ -50,8 +50,9 @@ def describe_steps(graph: Graph, target: Target, *, is_generic: bool = False) ->
 
 
 def _profile(stage: Stage) -> KernelProfile:
-    name = "+".join(node.kernel.kernel_name for node in stage.origins) or "Copy"
     read = [*(stage.core.views() if stage.core else ()), *loaded_views(stage.stores.values())]
+    name = "+".join(node.kernel.kernel_name for node in stage.origins)
+    name = name or ("Copy" if read else "Fill")
     inputs = [buffer.shape for buffer in dict.fromkeys(view.buffer for view in read)]
     size = sum(math.prod(v.shape) * NUMPY_DTYPES[v.buffer.dtype].itemsize for v in stage.stores)
     return KernelProfile(name, 0.0, size, inputs, [v.shape for v in stage.stores], True)
