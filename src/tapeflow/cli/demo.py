@@ -15,6 +15,7 @@ from tapeflow.data.digits import load_digits
 from tapeflow.formats.loading import load_model
 from tapeflow.layers.symbolic import Input
 from tapeflow.models.sequential import Sequential
+from tapeflow.tasks.preprocessing import ImageRecipe
 from tapeflow.train import adam
 
 # Four fifths of the digits, rounded to whole batches.
@@ -44,6 +45,9 @@ def demo(
     start = time.perf_counter()
     model.fit(images[train], labels[train], epochs=epochs)
     console.print(f"Trained in {time.perf_counter() - start:.1f} s.")
+    model.labels = [str(digit) for digit in range(10)]
+    # Light ink on a dark ground, as the digits are stored.
+    ImageRecipe((8, 8), "pad", (0.0, 1.0), channels=1, alpha="drop").store_in(model)
     model.save(folder)
     console.print(f"Saved {folder / 'model.json'}, which tf.loadLayersModel opens in a browser.")
 

@@ -35,7 +35,7 @@ def likely_range(model: Model | GraphModel) -> tuple[Range, str | None]:
         if 0 < largest < 1 / 32 if kind == "scale" else largest > 16:
             return BYTES, "the model rescales its input"
     if (found := _range_kept_best(model)) is not None:
-        return found, "the model keeps a trial picture best in it"
+        return found, "a trial picture comes back well with those"
     return UNIT, None
 
 
@@ -60,10 +60,14 @@ def _range_kept_best(model: Model | GraphModel) -> Range | None:
         except ValueError:
             return None
         error = np.abs((blocks.mean((1, 3)) - black) / (white - black) - given).mean()
-        if error < 0.05:
-            # A model that only resamples keeps all ranges alike, and then the first wins.
-            errors[black, white] = round(float(error), 5)
-    return min(errors, key=errors.__getitem__, default=None)
+        errors[black, white] = float(np.nan_to_num(error, nan=1))
+    best = min(errors, key=errors.__getitem__)
+    # A model that only resamples keeps all ranges alike.
+    if errors[best] > 0.05 or max(errors.values()) - errors[best] < 1e-5:
+        return None
+    # Next to values up to 255 a bias hardly counts, so a net that was trained on those does
+    # nearly as well from 0 to 1. One that was trained from 0 to 1 needs its biases.
+    return BYTES if errors[BYTES] < 1.25 * errors[best] else best
 
 
 def _layer_steps(model: Model) -> Iterator[_Step]:
