@@ -97,7 +97,7 @@ def run(
     from tapeflow.tasks.predicting import MANY_CALLS
     from tapeflow.tasks.preprocessing import takes_pictures
     from tapeflow.tasks.reports import Report, read_labels
-    from tapeflow.tasks.result_files import data_writer, is_for_pictures, picture_writer
+    from tapeflow.tasks.result_files import check_fits, data_writer, is_for_pictures, picture_writer
     from tapeflow.tasks.scoring import Scorer, Settings, takes_text
 
     if not inputs and not texts:
@@ -107,24 +107,29 @@ def run(
     names = None if labels is None else read_labels(labels.expanduser())
     ends = None if output_range is None else parsed_range("--output-range", output_range)
     loaded = load_model(model)
-    is_for_text = takes_text(loaded)
+    if output is not None:
+        check_fits(output, loaded)
+    is_for_text, is_for_photos = takes_text(loaded), bool(size) or takes_pictures(loaded)
     given = [Path(os.path.expanduser(path)) for path in inputs or ()]  # noqa: PTH111
-    if len(given) == 1 and not os.path.lexists(given[0]):
+    if given and not any(map(os.path.lexists, given)):
         hint = ". For a text itself, use --text." if is_for_text else ""
         raise ValueError(f"{given[0]}: no such file or folder{hint}")
     files = find_files(
         given,
         takes_text=is_for_text,
-        takes_pictures=size is not None or takes_pictures(loaded),
+        takes_pictures=is_for_photos,
         left_out=_PICTURE_FOLDER,
     )
-    has_pictures = any(kind_of(file, is_for_text) == "picture" for file in files)
+    kinds = {kind_of(file, is_for_text) for file in files}
+    # A stray picture among other files fails alone.
+    has_pictures = kinds == {"picture"} or ("picture" in kinds and is_for_photos)
     recipe = recipe_from(loaded, size, resize, pixel_range) if has_pictures else None
     if not has_pictures and (size or resize or pixel_range):
         raise ValueError("--size, --resize and --range are for pictures, and no INPUT is one")
     settings = Settings(
         recipe=recipe,
-        draws=draws,
+        # Whoever asks for JSON from arrays wants the numbers.
+        draws=False if as_json and output is None and not has_pictures else draws,
         output_range=ends,
         batch_size=batch_size,
         sample_rate=sample_rate,

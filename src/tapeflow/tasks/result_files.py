@@ -13,6 +13,8 @@ from typing import IO, Any
 import numpy as np
 
 from tapeflow.formats.destinations import _draft_of, _removed_on_failure
+from tapeflow.models.graph_model import GraphModel
+from tapeflow.models.model import Model
 from tapeflow.tasks.predicting import Outputs
 from tapeflow.tasks.reports import Report
 from tapeflow.tasks.scoring import Result
@@ -42,6 +44,19 @@ def is_for_pictures(output: Path) -> bool:
         f"-o takes a file of data ({', '.join(_DATA_SUFFIXES)}), a picture (.png, .jpg, .webp, "
         f".tif, .bmp) or a folder for pictures, but got {output}"
     )
+
+
+def check_fits(output: Path, model: Model | GraphModel) -> None:
+    """Refuse, before any work, an output that no result of this model could go to."""
+    shapes = [y.shape for y in model.outputs]
+    if not is_for_pictures(output):
+        if output.suffix.lower() == ".npy" and len(shapes) > 1:
+            raise ValueError(f"an .npy cannot hold the model's {len(shapes)} outputs: use .npz")
+    elif all(shape is not None and len(shape) < 3 for shape in shapes):
+        raise ValueError(
+            f"-o {output} is for pictures, but the model gives the shapes {shapes}. "
+            f"Name a file of data: {', '.join(_DATA_SUFFIXES)}."
+        )
 
 
 def picture_writer(output: Path, files: Sequence[Path], kept: Sequence[Path]) -> Write:
@@ -121,7 +136,7 @@ class _Table:
         if self._columns not in (None, columns):
             raise ValueError("its result has other columns than the table's first: use .jsonl")
         text = io.StringIO()
-        writer = csv.writer(text)
+        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
         if self._columns is None:
             writer.writerow(map(_inert, columns))
         writer.writerows([_inert(value) for _, value in row] for row in rows)
@@ -131,7 +146,7 @@ class _Table:
 
 def _inert(cell: Any) -> Any:
     """Keep a spreadsheet from taking a label or a file's name for a formula."""
-    is_risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    is_risky = isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r\n"))
     return f"'{cell}" if is_risky else cell
 
 
@@ -144,8 +159,6 @@ class _Arrays:
         self._files: list[str] = []
 
     def add(self, result: Result) -> None:
-        if len(result.outputs) > 1 and not self._is_archive:
-            raise ValueError(f"an .npy cannot hold the outputs {list(result.outputs)}: use .npz")
         for name, y in result.outputs.items():
             if self._parts and (first := self._parts[0][name].shape[1:]) != y.shape[1:]:
                 raise ValueError(

@@ -96,6 +96,8 @@ class Scorer:
 
     def _score(self, path: Path) -> Result:
         settings, inputs = self.settings, self._inputs
+        if not path.stat().st_size and path.is_file() and not self._takes_text:
+            raise ValueError("the file is empty")
         match kind_of(path, self._takes_text):
             case "picture":
                 return self._score_picture(path, settings.recipe or image_recipe(self.model))

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,6 @@ from tapeflow.data.csv_numbers import NumberReader, readings
 from tapeflow.data.csv_rows import CsvFile, Row
 from tapeflow.formats.fields import brief
 from tapeflow.tasks.samples import InputSpec, Places, Samples, converted, only_input
-
-_LOOKED_AT = 1000
 
 
 class _Table(CsvFile):
@@ -33,7 +32,7 @@ def read_table(
     is_text = all(x.dtype == "string" for x in inputs)
     assumed: tuple[str, ...] = ()
     if rows and has_header is not False and not is_text:
-        rows = file.without_titles(rows[:_LOOKED_AT], bool(by_name)) + rows[_LOOKED_AT:]
+        rows = _without_titles(rows)
     if has_header is None and rows:
         has_header = bool(by_name) or is_text or not any(map(readings, rows[0].cells))
         if is_text and not by_name:
@@ -56,6 +55,16 @@ def read_table(
         shape = _sample_shape(x, len(share))
         arrays[x.name] = converted(_values(file, rows, share, x, numbers), x).reshape(-1, *shape)
     return Samples(arrays, Places("line", [row.line for row in rows]), assumed)
+
+
+def _without_titles(rows: list[Row]) -> list[Row]:
+    """Drop the lines of text that stand above a wider table."""
+
+    def is_title(row: Row) -> bool:
+        return row.filled == row.cells[:1] and not readings(row.cells[0])
+
+    rest = list(dropwhile(is_title, rows))
+    return rest if rest and len(rest[0].filled) > 1 else rows
 
 
 def _positions(file: _Table, header: Row | None, rows: list[Row], names: list[str]) -> list[int]:

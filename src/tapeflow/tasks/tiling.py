@@ -16,7 +16,7 @@ PixelMap = Callable[[Array], Array]
 ALIGNMENT = 32
 _TILE_SIDE = 512
 _SMALLEST_TILE_SIDE = 256
-_MARGINS = (32, 64, 96)
+_MARGINS = (16, 32, 64, 96)
 # As a share of the largest output: a fortieth of one of 256 levels.
 _TOLERANCE = 1e-4
 
@@ -28,7 +28,7 @@ class Tiling(NamedTuple):
 
 
 def is_large(height: int, width: int) -> bool:
-    return height * width > _TILE_SIDE**2
+    return height * width > 2 * _SMALLEST_TILE_SIDE**2
 
 
 def find_tiling(
@@ -67,7 +67,7 @@ def run_in_tiles(
 ) -> Array:
     """`run` gives the output for a box: left, top, right and bottom. All boxes have one size."""
     scale, margin = tiling
-    side = _TILE_SIDE if scale <= 2 or margin > _MARGINS[0] else _SMALLEST_TILE_SIDE
+    side = _TILE_SIDE if scale <= 2 or margin > ALIGNMENT else _SMALLEST_TILE_SIDE
     result = None
     for rows, kept_rows in _spans(height, side, margin):
         for columns, kept_columns in _spans(width, side, margin):
