@@ -50,7 +50,7 @@ def recipe_from(
 
     return image_recipe(
         model,
-        size=None if size is None else _parsed_size(size),
+        size=None if size is None else parsed_size(size),
         resize=None if resize is None else cast("Resize", str(resize)),
         pixel_range=None if pixel_range is None else parsed_range("--range", pixel_range),
     )
@@ -67,7 +67,7 @@ def parsed_range(flag: str, text: str) -> tuple[float, float]:
         ) from None
 
 
-def _parsed_size(text: str) -> tuple[int, int]:
+def parsed_size(text: str) -> tuple[int, int]:
     from tapeflow.tasks.preprocessing import checked_size
 
     width, cross, height = text.lower().replace("×", "x").partition("x")

@@ -81,7 +81,7 @@ class ImageRecipe:
         model._metadata = {**model._metadata, _KEY: size | rest}
 
 
-class _Stated(NamedTuple):
+class Stated(NamedTuple):
     size: Size | None = None
     resize: Resize | None = None
     pixel_range: Range | None = None
@@ -108,7 +108,7 @@ def image_recipe(
     if len(model.inputs) != 1:
         names = [x.name for x in model.inputs]
         raise ValueError(f"the model does not take one picture: its inputs are {names}")
-    stated, dtype = _stated(model._metadata), model.inputs[0].dtype or "float32"
+    stated, dtype = stated_in(model._metadata), model.inputs[0].dtype or "float32"
     layout = _layout(model.inputs[0].shape, dtype, size or stated.size)
     size = _size(layout.sides, size, stated.size)
     resize, pixel_range = resize or stated.resize, pixel_range or stated.pixel_range
@@ -178,23 +178,23 @@ def checked_range(ends: object) -> Range:
     raise ValueError("a range must be two different numbers, for black and white")
 
 
-def _stated(metadata: Json) -> _Stated:
+def stated_in(metadata: Json) -> Stated:
     try:
         if _KEY in metadata:
             return _stored(expect(metadata[_KEY], dict, "it"))
         is_teachable = metadata.get("packageName") == "@teachablemachine/image"
         if is_teachable or "imageSize" in metadata or "tmVersion" in metadata:
             side = metadata.get("imageSize") or _TEACHABLE_SIDE
-            return _Stated(checked_size(side, side), "crop", _TEACHABLE_RANGE, "drop")
+            return Stated(checked_size(side, side), "crop", _TEACHABLE_RANGE, "drop")
     except ValueError as error:
         key = _KEY if _KEY in metadata else "imageSize"
         raise ModelFormatError(
             f"{key!r} in the model's metadata is {brief(metadata[key])}: {error}"
         ) from None
-    return _Stated()
+    return Stated()
 
 
-def _stored(given: Json) -> _Stated:
+def _stored(given: Json) -> Stated:
     if unknown := sorted(given.keys() - {"height", "width", "resize", "range", "alpha"}):
         raise ValueError(f"this version of tapeflow does not know {brief(unknown)}")
     choices: dict[str, Any] = {"resize": Resize, "alpha": Alpha}
@@ -202,7 +202,7 @@ def _stored(given: Json) -> _Stated:
         if key in given and given[key] not in get_args(kind):
             raise ValueError(f"{key!r} must be one of {list(get_args(kind))}")
     has_size = "height" in given or "width" in given
-    return _Stated(
+    return Stated(
         checked_size(given.get("height"), given.get("width")) if has_size else None,
         given.get("resize"),
         checked_range(given["range"]) if "range" in given else None,
