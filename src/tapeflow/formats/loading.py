@@ -3,7 +3,8 @@
 import errno
 import math
 import os
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from numbers import Real
 from pathlib import Path
 
@@ -51,20 +52,35 @@ def load_model(
     for name, limit in limits.items():
         if not isinstance(limit, Real) or not limit >= 0:
             raise ValueError(f"load_model: {name} must be a number, 0 or more, got {limit!r}")
+    with open_files(location, max_weight_bytes) as files:
+        return model_in(files.document(), files, max_weight_bytes, max_loop_iterations)
+
+
+@contextmanager
+def open_files(location: str, max_weight_bytes: int = MAX_WEIGHT_BYTES) -> Iterator[Source]:
+    """Give a model's files. An error in reading them becomes one that names the file."""
     label = without_secrets(location) if "://" in location else location
     with ExitStack() as cleanup, unobserved():
         try:
             files = _open(location, max_weight_bytes, cleanup)
             label = files.label
-            document = files.document()
-            model = _load(document, files, max_weight_bytes, max_loop_iterations)
-            model._metadata = read_metadata(document, files)
-            model.labels = labels_in(model._metadata)
+            yield files
         except RecursionError:
             raise ModelFormatError(f"{label}: it is nested too deeply") from None
         except (ValueError, TypeError, OverflowError) as error:
             # The layers check their own arguments, and here those came from the file.
             raise ModelFormatError(f"{label}: {error}") from error
+
+
+def model_in(
+    document: Json,
+    files: Source,
+    max_weight_bytes: int = MAX_WEIGHT_BYTES,
+    max_loop_iterations: int = MAX_LOOP_ITERATIONS,
+) -> Model | GraphModel:
+    model = _load(document, files, max_weight_bytes, max_loop_iterations)
+    model._metadata = read_metadata(document, files)
+    model.labels = labels_in(model._metadata)
     return model
 
 

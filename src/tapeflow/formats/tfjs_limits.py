@@ -11,7 +11,7 @@ from tapeflow.layers.weight_paths import named_weights
 from tapeflow.models.network import Network
 
 
-def tfjs_problems(model: Network) -> list[str]:
+def tfjs_problems(model: Network, *, only_predicts: bool = False) -> list[str]:
     """Return each obstacle, after the name of its layer."""
     layers = list(every_use(model))
     problems = [f"{layer.name}: {why}" for layer in layers if (why := _problem(layer))]
@@ -20,7 +20,7 @@ def tfjs_problems(model: Network) -> list[str]:
     problems += [f"{x.name}: TF.js cannot share it between models" for x in uses if uses[x] > 1]
     problems += [f"{name}: two nested models hold a weight of this name" for name in repeated]
     for network in (layer for layer in layers if isinstance(layer, Network)):
-        problems += _call_problems(network)
+        problems += _call_problems(network, only_predicts)
     return list(dict.fromkeys(problems or masking_problems(model)))
 
 
@@ -32,9 +32,12 @@ def _problem(layer: Layer) -> str | None:
     return None if layer.layers else "TF.js cannot load a model with no layers"
 
 
-def _call_problems(network: Network) -> Iterator[str]:
+def _call_problems(network: Network, only_predicts: bool) -> Iterator[str]:
     for call in network._calls:
-        if call.keywords:
+        is_harmless = only_predicts and all(
+            name == "training" and value is False for name, value in call.keywords.items()
+        )
+        if call.keywords and not is_harmless:
             yield f"{call.layer.name}: TF.js ignores a call's {', '.join(call.keywords)}"
     # TF.js counts a tensor's readers, but frees it after that many readings.
     calls = [x._source for x in running_order(network) if x._source]

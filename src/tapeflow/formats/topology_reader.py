@@ -84,14 +84,26 @@ def check_classes(topology: Any) -> None:
 
 def read_model(topology: Json, weights: dict[str, Array]) -> Model:
     """Build the model. Each weight in the file must be taken by exactly one layer."""
-    with blank_weights():
-        model = _model(topology, {})
-    if not model.built:
-        raise ModelFormatError("the model's first layer has no 'batch_input_shape'")
+    model = read_blank_model(topology)
     fill_weights(model, weights)
     if str(topology.get("keras_version")).startswith("tfjs"):
         _mask_as_tfjs(model)
     return model
+
+
+def read_blank_model(topology: Json) -> Model:
+    """Build the model, with weights that have no values yet."""
+    with blank_weights():
+        model = _model(topology, {})
+    if not model.built:
+        raise ModelFormatError("the model's first layer has no 'batch_input_shape'")
+    return model
+
+
+def check_layer(description: Json) -> None:
+    """Raise if a layer cannot be made from its config."""
+    with blank_weights():
+        _layer(description, {})
 
 
 def _mask_as_tfjs(model: Model) -> None:

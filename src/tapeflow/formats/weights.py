@@ -33,7 +33,7 @@ _QUANTIZED_RESULTS = {
 }
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     name: str
     shape: Shape
     dtype: str
@@ -57,7 +57,7 @@ class _Budget:
     def __init__(self, limit: int) -> None:
         self._limit, self._spent = limit, 0
 
-    def spend(self, count: int, entry: _Entry) -> None:
+    def spend(self, count: int, entry: Entry) -> None:
         self._spent += count
         if self._spent > self._limit:
             raise ModelFormatError(
@@ -78,14 +78,12 @@ def read_weights_and_state(
     manifest: Any, source: Source, max_bytes: int
 ) -> tuple[dict[str, Array], list[tuple[str, Array]]]:
     """Return the model's weights, and then the optimizer's."""
-    groups, budget = _groups(manifest), _Budget(max_bytes)
+    groups, budget = read_manifest(manifest), _Budget(max_bytes)
     streams = []
     for entries, listed in groups:
         for entry in entries:
             budget.spend(entry.loaded_bytes, entry)
-        has_strings = any(entry.dtype == "string" for entry in entries)
-        needed = None if has_strings else sum(entry.stored_bytes for entry in entries)
-        streams.append(ShardStream(source, listed, needed))
+        streams.append(ShardStream(source, listed, group_bytes(entries)))
     for stream in streams:
         stream.check_sizes()
     weights: dict[str, Array] = {}
@@ -103,7 +101,14 @@ def read_weights_and_state(
     return weights, state
 
 
-def _groups(manifest: Any) -> list[tuple[list[_Entry], list[str]]]:
+def group_bytes(entries: list[Entry]) -> int | None:
+    """Return the size of a group's shards, which is unknown if it holds strings."""
+    has_strings = any(entry.dtype == "string" for entry in entries)
+    return None if has_strings else sum(entry.stored_bytes for entry in entries)
+
+
+def read_manifest(manifest: Any) -> list[tuple[list[Entry], list[str]]]:
+    """Return each group's entries, and the paths of its shards."""
     where = "a group of weights"
     raw = [
         (field(group, "weights", list, where), field(group, "paths", list, where))
@@ -129,7 +134,7 @@ def _check_distinct(what: str, names: Iterable[str]) -> None:
         seen.add(name)
 
 
-def _entry(item: Any) -> _Entry:
+def _entry(item: Any) -> Entry:
     name = field(item, "name", str, "a weight")
     where = f"weight {name!r}"
     shape = tuple(
@@ -154,10 +159,10 @@ def _entry(item: Any) -> _Entry:
             if not all(type(n) in (int, float) and abs(n) < 1e300 for n in scale_and_min):
                 raise ModelFormatError(f"the quantization of {where} needs a 'scale' and a 'min'")
     is_optimizer_state = item.get("group") == "optimizer"
-    return _Entry(name, shape, dtype, np.dtype(_STORED[stored]), scale_and_min, is_optimizer_state)
+    return Entry(name, shape, dtype, np.dtype(_STORED[stored]), scale_and_min, is_optimizer_state)
 
 
-def _numbers(entry: _Entry, stream: ShardStream) -> Array:
+def _numbers(entry: Entry, stream: ShardStream) -> Array:
     values: Array = np.frombuffer(stream.read(entry.stored_bytes), entry.stored)
     with np.errstate(all="ignore"):
         if entry.scale_and_min is None:
@@ -177,7 +182,7 @@ def _numbers(entry: _Entry, stream: ShardStream) -> Array:
         return decoded[values] if uses_table else decoded
 
 
-def _strings(entry: _Entry, stream: ShardStream, budget: _Budget) -> Array:
+def _strings(entry: Entry, stream: ShardStream, budget: _Budget) -> Array:
     items = []
     for _ in range(math.prod(entry.shape)):
         length = int.from_bytes(stream.read(entry.stored.itemsize), "little")

@@ -50,7 +50,18 @@ def write_model(
     }
     complete = {**header, **document, **header}
     _check_is_json(complete)
-    files = ModelFiles(complete, [entry for entry, _ in encoded], shards)
+    _put(target, ModelFiles(complete, [entry for entry, _ in encoded], shards))
+
+
+def copy_saved_model(folder: Path, path: str | os.PathLike[str]) -> None:
+    """Put at `path` what `write_model` wrote into an empty folder, as safely as a save does."""
+    document = json.loads((folder / "model.json").read_bytes())
+    (group,) = document.pop("weightsManifest")
+    shards = [memoryview((folder / name).read_bytes()) for name in group["paths"]]
+    _put(checked_target(path), ModelFiles(document, group["weights"], shards))
+
+
+def _put(target: Path, files: ModelFiles) -> None:
     is_zip = target.suffix.lower() == ".zip" and not target.is_dir()
     (write_zip if is_zip else write_folder)(target, files)
 
