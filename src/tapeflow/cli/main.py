@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from tapeflow.cli import demo, run
+from tapeflow.cli import bench, convert, demo, inspect, run
 from tapeflow.cli.terminal import note
 from tapeflow.core.version import __version__
 
@@ -69,3 +69,6 @@ def main(
 
 app.command()(demo.demo)
 app.command()(run.run)
+app.command()(inspect.inspect)
+app.command()(convert.convert)
+app.command()(bench.bench)

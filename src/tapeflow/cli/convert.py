@@ -1,0 +1,126 @@
+"""`tapeflow convert`: a model in another form, checked against the original."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tapeflow.cli import terminal
+from tapeflow.cli.figures import byte_count, print_rows
+from tapeflow.cli.image_options import SizeOption
+from tapeflow.cli.sample_options import ShapeOption, sizing_from
+
+if TYPE_CHECKING:
+    from tapeflow.tasks.conversion import Conversion
+
+# As a share of an output's range. Beyond it, quantising is likely to change answers.
+_NOTABLE = 0.05
+
+
+class _Format(StrEnum):
+    LAYERS = "layers"
+    GRAPH = "graph"
+    ONNX = "onnx"
+
+
+class _Quantization(StrEnum):
+    FLOAT16 = "float16"
+    UINT16 = "uint16"
+    UINT8 = "uint8"
+
+
+def convert(
+    model: terminal.ModelArgument,
+    out: Annotated[
+        str, typer.Argument(metavar="OUT", help="The folder, .zip or .onnx file to write.")
+    ],
+    to: Annotated[
+        _Format | None,
+        typer.Option(
+            help="By default, onnx for an .onnx file, layers if TensorFlow.js computes those "
+            "rightly, and else graph."
+        ),
+    ] = None,
+    quantize: Annotated[
+        _Quantization | None,
+        typer.Option(help="Store the weights in half the bytes, or with uint8 in a quarter."),
+    ] = None,
+    size: SizeOption = None,
+    shape: ShapeOption = None,
+    as_json: terminal.JsonOption = False,
+) -> None:
+    """Rewrite a model for browsers or as ONNX, and check the result against the original.
+
+    This makes a Keras 3 export load in TensorFlow.js. --size and --shape are for the check's
+    sample inputs; sizes that are free stay free.
+    """
+    from tapeflow.tasks.conversion import STEPS, convert_model
+
+    sizing = sizing_from(None, size, shape)
+    choices: dict[str, Any] = {"to": to and to.value, "quantize": quantize and quantize.value}
+    with terminal.progress("Converting", STEPS) as advance:
+        done = convert_model(model, out, **choices, sizing=sizing, advance=advance)
+    if as_json:
+        terminal.print_json(_as_json(done))
+    else:
+        for line in _summary(done):
+            print(terminal.plain(line))
+        _print_differences(done)
+    if done.differences is None:
+        terminal.note(
+            "warning: the file passes onnx.checker, but its numbers were not compared with the "
+            "original's. For that, run: pip install onnxruntime"
+        )
+    elif quantize and not all(found.relative <= _NOTABLE for found in done.differences):
+        terminal.note("warning: quantising changes the answers notably; try it on your own data")
+
+
+def _as_json(done: Conversion) -> dict[str, Any]:
+    differences = [
+        {"output": x.output, "absolute": x.absolute, "relative": x.relative, "fault": x.fault}
+        for x in done.differences or ()
+    ]
+    return {
+        "path": str(done.path),
+        "format": done.format,
+        "reasons": done.reasons,
+        "tfjs": done.tfjs and done.tfjs._asdict(),
+        "size": done.size_after and done.size_after._asdict(),
+        "samples": done.runs,
+        "differences": None if done.differences is None else differences,
+    }
+
+
+def _summary(done: Conversion) -> Iterator[str]:
+    if done.tfjs is None or done.size_after is None:
+        yield f"Wrote {done.path}, an ONNX model of {byte_count(done.path.stat().st_size)}."
+        return
+    after = byte_count(done.size_after.weight_bytes)
+    before = byte_count(done.size_before.weight_bytes) if done.size_before else after
+    was = "" if before == after else f" (the original has {before})"
+    yield f"Wrote {done.path}, a {done.format} model with {after} of weights{was}."
+    if done.reasons:
+        yield "It is a graph, because TensorFlow.js's layers cannot run it:"
+        yield from (f"  {reason}" for reason in done.reasons)
+    if done.tfjs.works:
+        when = "In a browser" if done.path.is_dir() else "Once it is unzipped"
+        yield f"{when}, {done.tfjs.loader} opens its model.json, and {done.tfjs.method} runs it."
+    else:
+        yield f"tapeflow runs it, but {done.tfjs.loader} would refuse it or compute something else:"
+        yield from (f"  {problem}" for problem in done.tfjs.problems)
+
+
+def _print_differences(done: Conversion) -> None:
+    if done.differences is None:
+        return
+    runs = dict.fromkeys(" + ".join(map(str, shapes.values())) for shapes in done.runs)
+    runner = "ONNX Runtime" if done.format == "onnx" else "tapeflow"
+    print(f"Ran it in {runner} against the original, on random inputs of shape {', '.join(runs)}:")
+    rows = [
+        (f"  {x.output}", x.fault or f"{x.absolute:.2g}", "" if x.fault else f"{x.relative:.2g}")
+        for x in done.differences
+    ]
+    print_rows([("  Output", "Largest difference", "Relative to its range"), *rows], "<>>")
