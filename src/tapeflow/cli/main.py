@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from tapeflow.cli import bench, convert, demo, inspect, run, train
+from tapeflow.cli import bench, convert, demo, inspect, preview, run, train
 from tapeflow.cli.terminal import note
 from tapeflow.core.version import __version__
 
@@ -73,3 +73,4 @@ app.command()(inspect.inspect)
 app.command()(convert.convert)
 app.command()(bench.bench)
 app.command()(train.train)
+app.command()(preview.preview)

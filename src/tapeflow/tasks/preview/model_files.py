@@ -1,0 +1,45 @@
+"""Loading a model while keeping its files, so that Python and the browser get the same bytes."""
+
+import json
+from contextlib import closing
+
+from tapeflow.formats.fields import Json
+from tapeflow.formats.loading import model_in, open_files
+from tapeflow.formats.source import Chunks, Parts, Source, shard_parts
+from tapeflow.models.graph_model import GraphModel
+from tapeflow.models.model import Model
+
+
+def load_with_files(location: str) -> tuple[Model | GraphModel, dict[str, bytes]]:
+    """Return the model, and its JSON as "model.json" with the shards that it lists, by path.
+
+    These are the files that its maker wrote. A model that was saved again could hide their faults.
+    """
+    with open_files(location) as source:
+        document = source.document()
+        text = json.dumps(document).encode()
+        recorder = _Recorder(source)
+        model = model_in(document, recorder)
+    listed = (path for group in document.get("weightsManifest") or () for path in group["paths"])
+    shards = {"/".join(parts): recorder.contents[parts] for parts in map(shard_parts, listed)}
+    return model, {**shards, "model.json": text}
+
+
+class _Recorder(Source):
+    def __init__(self, source: Source) -> None:
+        self._source, self.label = source, source.label
+        self.contents: dict[Parts, bytes] = {}
+
+    def document(self) -> Json:
+        return self._source.document()
+
+    def chunks(self, parts: Parts) -> Chunks:
+        pieces = []
+        with closing(self._source.chunks(parts)) as chunks:
+            for chunk in chunks:
+                pieces.append(chunk)
+                yield chunk
+        self.contents[parts] = b"".join(pieces)
+
+    def size(self, parts: Parts) -> int | None:
+        return self._source.size(parts)

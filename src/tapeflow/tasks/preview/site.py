@@ -1,0 +1,81 @@
+"""Everything that the preview serves, read into memory once."""
+
+from collections.abc import Iterator, Mapping
+from importlib import resources
+from pathlib import Path, PurePath
+
+from tapeflow.formats.fields import Json
+from tapeflow.formats.source import without_secrets
+from tapeflow.models.graph_model import GraphModel
+from tapeflow.models.model import Model
+from tapeflow.tasks.preprocessing import ImageRecipe
+from tapeflow.tasks.preview.answers import Answerer
+from tapeflow.tasks.preview.server import MOST_UPLOAD_BYTES, File, Site, json_file
+
+TFJS_ADDRESS = "https://cdn.jsdelivr.net/npm/@tensorflow/tfjs@4.22.0/dist/tf.min.js"
+TFJS_INTEGRITY = "sha384-vE8hbVJ4lezako5rlvE7bY0BVzWlFhZncPlckrqNwcUQpVtgbENTgZ8TBbnPjZre"
+_MEDIA_TYPES = {
+    ".html": "text/html; charset=utf-8",
+    ".css": "text/css; charset=utf-8",
+    ".js": "text/javascript; charset=utf-8",
+}
+_LONGEST_DRAWN_SIDE = 64
+
+
+def preview_site(
+    location: str,
+    model: Model | GraphModel,
+    model_files: Mapping[str, bytes],
+    recipe: ImageRecipe,
+    tfjs: Path | None = None,
+) -> Site:
+    """Return the site for the model that was loaded from `location`.
+
+    `tfjs` is a copy of TF.js's bundle to serve. Without it, the page takes one from a CDN.
+    """
+    files = dict(_page_files())
+    if tfjs is None:
+        script = {"address": TFJS_ADDRESS, "integrity": TFJS_INTEGRITY}
+    else:
+        script = {"address": "tf.js", "integrity": ""}
+        files["/tf.js"] = File(tfjs.expanduser().read_bytes(), _MEDIA_TYPES[".js"])
+    for path, content in model_files.items():
+        files[f"/model/{path}"] = File(content, "application/octet-stream")
+    files["/about.json"] = json_file({**_about(location, model, recipe), "script": script})
+    policy = (
+        f"default-src 'none'; script-src 'self'{'' if tfjs else f' {TFJS_ADDRESS}'}; "
+        "style-src 'self'; connect-src 'self'; img-src data:; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    )
+    return Site(files, policy, Answerer(model, recipe))
+
+
+def _page_files() -> Iterator[tuple[str, File]]:
+    for file in resources.files(__package__).joinpath("page").iterdir():
+        if media_type := _MEDIA_TYPES.get(PurePath(file.name).suffix):
+            route = "/" if file.name == "index.html" else f"/{file.name}"
+            yield route, File(file.read_bytes(), media_type)
+
+
+def _about(location: str, model: Model | GraphModel, recipe: ImageRecipe) -> Json:
+    is_graph = isinstance(model, GraphModel)
+    size = recipe.size
+    is_drawn = size is not None and recipe.channels == 1 and max(size) <= _LONGEST_DRAWN_SIDE
+    pixels = f"{size[1]} × {size[0]} pixels" if size else "any size"
+    return {
+        "name": _name(location),
+        "facts": [
+            "Graph model" if is_graph else "Layers model",
+            f"{model.count_params():,} parameters",
+            f"{'grey' if recipe.channels == 1 else 'colour'} pictures of {pixels}",
+        ],
+        "assumed": recipe.assumed,
+        "isGraph": is_graph,
+        "drawingSize": size if is_drawn else None,
+        "mostUploadBytes": MOST_UPLOAD_BYTES,
+    }
+
+
+def _name(location: str) -> str:
+    path = Path(without_secrets(location)) if "://" in location else Path(location).resolve()
+    return path.parent.name if path.name == "model.json" else path.name

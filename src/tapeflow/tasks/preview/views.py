@@ -1,0 +1,28 @@
+"""How the page is to show a tensor: as ranked classes, as a picture, or as a summary."""
+
+from tapeflow.core.dtypes import Array
+from tapeflow.formats.fields import Json
+from tapeflow.tasks.drawing import as_pixels, likely_output_range
+from tapeflow.tasks.pixel_ranges import Range
+
+
+def output_view(y: Array, labels: list[str] | None, input_range: Range) -> Json:
+    """Return the view of one output for a batch of one picture."""
+    if y.dtype.kind == "f" and y.size == max(y.shape, default=1) > 0:
+        are_shares = bool(y.min() >= 0 and y.max() <= 1)
+        if labels and len(labels) == (2 if y.size == 1 and are_shares else y.size):
+            return {"kind": "classes", "labels": labels, "areShares": are_shares}
+        if y.size > 1 and are_shares and abs(y.sum() - 1) < 1e-4:
+            return {"kind": "classes", "labels": None, "areShares": True}
+    sample = y[0] if y.ndim > 1 and len(y) == 1 else y
+    if (pixels := as_pixels(sample)) is None:
+        return {"kind": "summary"}
+    guess = likely_output_range(pixels)
+    # An input's range may run from white to black, which no guess can tell.
+    ends = input_range if sorted(input_range) == list(guess) else guess
+    return picture_view(pixels.shape, pixels.shape != sample.shape, ends)
+
+
+def picture_view(shape: tuple[int, ...], channels_first: bool, ends: Range) -> Json:
+    sides = dict(zip(("height", "width", "channels"), shape, strict=True))
+    return {"kind": "picture", **sides, "channelsFirst": channels_first, "range": ends}

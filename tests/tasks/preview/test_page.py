@@ -1,0 +1,253 @@
+"""The page in headless Chromium, with TensorFlow.js from npm."""
+
+import base64
+import json
+import threading
+from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import tapeflow as tf
+from tapeflow.cli.main import app
+from tapeflow.tasks.preview import site as site_module
+from tests.tasks.preview.support import (
+    LABELS,
+    classifier,
+    png,
+    random_pixels,
+    running,
+    site_for,
+    upscaler,
+)
+from tests.tfjs.browser import TFJS_BUNDLE, driven_browser
+from tests.tfjs.judge import require_tfjs
+
+PIXELS = random_pixels(6, 5)
+AGREE = ["The two agree, within rounding."]
+# WebGL without a GPU is slow to start.
+NO_WEBGL = "?tfjsflags=WEBGL_VERSION:0"
+# Strokes on a grid of 10 by 10, as "xy xy ...".
+DIGITS = [
+    ["40 21 14 17 39 59 77 84 71 50 40"],
+    ["50 59"],
+    ["22 30 60 72 74 19 89"],
+    ["20 60 72 44 76 78 59 29"],
+    ["40 16 86", "63 69"],
+    ["70 20 24 54 76 78 59 29"],
+    ["60 32 25 28 49 69 78 76 55 26"],
+    ["10 80 39"],
+    ["44 22 30 60 72 44 27 39 69 77 44"],
+    ["72 60 30 22 23 44 73 72 77 69 39"],
+]
+
+
+def strokes_of(digit, scale=0.08, left=0.15, top=0.15):
+    return [
+        [(left + scale * int(x), top + scale * int(y)) for x, y in stroke.split()]
+        for stroke in DIGITS[digit]
+    ]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with driven_browser() as act:
+        yield act
+
+
+@pytest.fixture(scope="module")
+def digits(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("digits")
+    assert CliRunner().invoke(app, ["demo", "--output", str(folder)]).exit_code == 0
+    return folder
+
+
+@pytest.fixture
+def pets(tmp_path):
+    classifier().save(tmp_path / "<i>pets")
+    return tmp_path / "<i>pets"
+
+
+@pytest.fixture
+def visit(browser):
+    """Open the page of a model. The test fails on any script error or breach of the policy."""
+    with ExitStack() as servers:
+
+        def open_page(folder, tfjs=TFJS_BUNDLE, edit=lambda site: site, width=1100):
+            server = servers.enter_context(running(edit(site_for(folder, tfjs))))
+            browser("open", server.address + NO_WEBGL, width)
+            browser("waitFor", "#backend:not([hidden]), #tfjs-problem:not(:empty)")
+
+        yield open_page
+        assert browser("faults") == []
+
+
+def settle(browser):
+    browser("waitFor", "#tfjs[aria-busy=false]")
+
+
+def hand(browser, content, how="drop", name="photo.png"):
+    browser("hand", how, name, base64.b64encode(content).decode())
+    settle(browser)
+
+
+def best_labels(browser):
+    settle(browser)
+    return browser("texts", ".classes li:first-child .label")
+
+
+def test_drawn_digits_are_recognised_wherever_they_are(browser, visit, digits):
+    visit(digits)
+    for digit in range(10):
+        place = {"scale": 0.03, "left": 0.65, "top": 0.05} if digit % 2 else {}
+        browser("click", "#clear")
+        browser("draw", "#pad", strokes_of(digit, **place))
+        assert best_labels(browser) == [str(digit)] * 2
+        assert browser("texts", "#verdict") == AGREE
+
+
+def test_a_digit_can_be_drawn_by_keyboard_on_a_narrow_screen(browser, visit, digits):
+    visit(digits, width=320)
+    seven = [*["ArrowRight"] * 5, *["ArrowDown", "ArrowDown", "ArrowLeft"] * 4]
+    browser("keys", "Tab", "+Shift", *seven, "-Shift")
+    assert best_labels(browser) == ["7", "7"]
+    assert browser("evaluate", "document.documentElement.scrollWidth") == 320
+    browser("keys", "Tab", "Enter")
+    assert best_labels(browser) == []
+
+
+def test_a_dropped_pasted_or_picked_picture_is_ranked_and_labels_stay_text(
+    browser, visit, pets, tmp_path
+):
+    visit(pets)
+    for how, pixels in {"drop": PIXELS, "paste": 255 - PIXELS, "pick": PIXELS // 4}.items():
+        if how == "pick":
+            (tmp_path / "photo.png").write_bytes(png(pixels))
+            browser("pick", "#pick", tmp_path / "photo.png")
+            settle(browser)
+        else:
+            hand(browser, png(pixels), how)
+        scores = tf.load_model(pets).predict(pixels[None] / 255).numpy()[0]
+        order = np.argsort(-scores)
+        assert browser("texts", ".label") == [LABELS[index] for index in order] * 2
+        assert browser("texts", ".score") == [f"{scores[index]:.1%}" for index in order] * 2
+        assert browser("texts", "#verdict") == AGREE
+    assert browser("texts", "h1") == ["<i>pets"]
+    assert browser("texts", "img, i, .label *") == []
+
+
+def test_a_bad_upload_gives_a_message_and_no_stale_answer(browser, visit, pets):
+    visit(pets)
+    hand(browser, png(PIXELS))
+    hand(browser, b"no picture", name="<b>notes.txt")
+    assert browser("texts", "#problem")[0].startswith("<b>notes.txt: ")
+    assert browser("texts", ".label, #comparison:not([hidden])") == []
+    hand(browser, png(PIXELS))
+    assert (browser("texts", "#problem"), len(best_labels(browser))) == ([""], 2)
+
+
+def test_a_graph_models_picture_is_shown_on_both_sides(browser, visit, tmp_path):
+    upscaler().save(tmp_path, format="graph")
+    visit(tmp_path)
+    hand(browser, png(PIXELS))
+    shown = browser(
+        "evaluate",
+        "[...document.querySelectorAll('.picture')].map((canvas) => [...canvas.getContext('2d')"
+        ".getImageData(0, 0, canvas.width, canvas.height).data])",
+    )
+    larger = PIXELS.repeat(2, 0).repeat(2, 1)
+    for pixels, expected in zip(shown, [PIXELS, larger, larger], strict=True):
+        np.testing.assert_array_equal(np.reshape(pixels, (-1, 4))[:, :3], expected.reshape(-1, 3))
+    assert browser("texts", "#difference") == ["0"]
+
+
+def test_a_graph_with_control_flow_and_outputs_of_other_dtypes_runs(browser, visit, tmp_path):
+    def node(name, op, *inputs, **attributes):
+        return {"name": name, "op": op, "input": inputs, "attr": attributes}
+
+    sizes = {"shape": {"dim": [{"size": str(size)} for size in (1, *PIXELS.shape)]}}
+    nodes = [
+        node("x", "Placeholder", dtype={"type": "DT_INT32"}, shape=sizes),
+        node("axes", "Const"),
+        node("text", "Const"),
+        node("is_lit", "Cast", "x", DstT={"type": "DT_BOOL"}),
+        node("any_lit", "Any", "is_lit", "axes"),
+        node("fork", "Switch", "x", "any_lit"),
+        node("negated", "Neg", "fork:1"),
+        node("joined", "Merge", "fork", "negated"),
+        node("word", "Identity", "text"),
+        node("unlit", "LogicalNot", "is_lit"),
+    ]
+    weights = [
+        {"name": "axes", "shape": [4], "dtype": "int32"},
+        {"name": "text", "shape": [], "dtype": "string"},
+    ]
+    manifest = [{"paths": ["weights é/1 of 1"], "weights": weights}]
+    document = {"modelTopology": {"node": nodes, "versions": {}}, "weightsManifest": manifest}
+    (tmp_path / "net.json").write_text(json.dumps(document))
+    (tmp_path / "weights é").mkdir()
+    (tmp_path / "weights é/1 of 1").write_bytes(np.array([0, 1, 2, 3, 3], "<i4").tobytes() + b"<b>")
+    visit(tmp_path)
+    hand(browser, png(PIXELS))
+    assert browser("texts", "#tfjs-problem, #difference") == ["", "0"]
+    shown = browser("texts", "#tfjs dd")
+    assert "<b>" in shown
+    assert f"-{PIXELS.max()} to {-int(PIXELS.min())}" in shown
+
+
+@pytest.mark.parametrize(("bias", "difference"), [(0.25, "0.25"), (np.nan, "Infinity")])
+def test_models_that_differ_are_said_to(browser, visit, tmp_path, bias, difference):
+    model = tf.Sequential([tf.Input((6, 5, 3)), tf.layers.Conv2D(7, 1)])
+    model.save(tmp_path / "ours")
+    model.set_weights([model.get_weights()[0], np.full(7, bias, np.float32)])
+    model.save(tmp_path / "theirs")
+    theirs = site_for(tmp_path / "theirs", TFJS_BUNDLE)
+    visit(tmp_path / "ours", edit=lambda site: site._replace(files=theirs.files))
+    hand(browser, png(PIXELS))
+    assert browser("texts", "#difference, #verdict") == [
+        difference,
+        "The two differ by more than rounding.",
+    ]
+    assert len(browser("texts", ".summary")) == 2
+
+
+def test_a_model_that_tfjs_refuses_still_gets_pythons_answer(browser, visit, tmp_path):
+    model = tf.Sequential([tf.Input((6, 5, 3)), tf.layers.GroupNormalization(1)])
+    with pytest.warns(UserWarning, match="TF.js"):
+        model.save(tmp_path, format="layers")
+    visit(tmp_path)
+    hand(browser, png(PIXELS))
+    (problem,) = browser("texts", "#tfjs-problem")
+    assert "cannot load this model" in problem
+    assert "tapeflow convert" in problem
+    assert len(browser("texts", "#python .outputs > *")) == 1
+
+
+@pytest.mark.parametrize("is_altered", [False, True], ids=["genuine", "altered"])
+def test_the_script_from_another_origin_must_match_its_hash(
+    browser, visit, pets, monkeypatch, is_altered
+):
+    class StandInForCdn(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Access-Control-Allow-Origin", "*")
+            self.send_header("Content-Type", "text/javascript; charset=utf-8")
+            self.end_headers()
+            self.wfile.write(TFJS_BUNDLE.read_bytes() + b"\n" * is_altered)
+
+    with HTTPServer(("127.0.0.1", 0), StandInForCdn) as cdn:
+        monkeypatch.setattr(site_module, "TFJS_ADDRESS", f"http://127.0.0.1:{cdn.server_port}/t.js")
+        threading.Thread(target=cdn.serve_forever, args=[0.01], daemon=True).start()
+        visit(pets, tfjs=None)
+        cdn.shutdown()
+    hand(browser, png(PIXELS))
+    assert len(best_labels(browser)) == (1 if is_altered else 2)
+    assert ("--tfjs" in browser("texts", "#tfjs-problem")[0]) == is_altered
+
+
+def test_the_cdns_address_names_the_bundle_that_is_tested():
+    require_tfjs()
+    package = json.loads((TFJS_BUNDLE.parents[1] / "package.json").read_text())
+    assert site_module.TFJS_ADDRESS.endswith(f"@{package['version']}/dist/{TFJS_BUNDLE.name}")
