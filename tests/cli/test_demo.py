@@ -38,3 +38,11 @@ def test_an_unusable_folder_is_one_line_of_error(tmp_path):
     result = CliRunner().invoke(app, ["demo", "--output", str(tmp_path / "file")])
     assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
     assert str(tmp_path / "file") in result.stderr
+
+
+def test_run_needs_no_flags_for_the_demos_model(demo, tmp_path):
+    images, labels = load_digits()
+    tf.browser.draw(images[3]).resize((64, 64), 0).save(tmp_path / "digit.png")
+    result = CliRunner().invoke(app, ["run", str(demo[0]), str(tmp_path / "digit.png")])
+    assert (result.exit_code, result.stderr) == (0, "")
+    assert f"digit.png: {labels[3]} " in result.stdout

@@ -118,6 +118,8 @@ def image_recipe(
             f"Assumed --resize stretch: pictures are stretched to {size[1]}x{size[0]}. "
             "The others are crop and pad."
         )
+    elif resize is None and all(y.shape is not None and len(y.shape) < 4 for y in model.outputs):
+        assumed.append("Assumed each picture's own size. Most such models do best at one --size.")
     if pixel_range is None:
         pixel_range, sign = likely_range(model)
         reason = f", as {sign}" if sign else ". The model does not say; others take -1,1 or 0,255"

@@ -14,8 +14,8 @@ PixelMap = Callable[[Array], Array]
 # Tiles start at multiples of this, and their sides leave the same remainder as the picture's. So
 # strides up to it fall on the same pixels as in the whole.
 ALIGNMENT = 32
-_TILE_SIDE = 512
-_SMALLEST_TILE_SIDE = 256
+# Twice this where the margins are wide.
+_TILE_SIDE = 256
 _MARGINS = (16, 32, 64, 96)
 # As a share of the largest output: a fortieth of one of 256 levels.
 _TOLERANCE = 1e-4
@@ -28,7 +28,7 @@ class Tiling(NamedTuple):
 
 
 def is_large(height: int, width: int) -> bool:
-    return height * width > 2 * _SMALLEST_TILE_SIDE**2
+    return height * width > 2 * _TILE_SIDE**2
 
 
 def find_tiling(
@@ -67,7 +67,7 @@ def run_in_tiles(
 ) -> Array:
     """`run` gives the output for a box: left, top, right and bottom. All boxes have one size."""
     scale, margin = tiling
-    side = _TILE_SIDE if scale <= 2 or margin > ALIGNMENT else _SMALLEST_TILE_SIDE
+    side = 2 * _TILE_SIDE if margin > ALIGNMENT else _TILE_SIDE
     result = None
     for rows, kept_rows in _spans(height, side, margin):
         for columns, kept_columns in _spans(width, side, margin):
