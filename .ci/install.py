@@ -70,7 +70,12 @@ def check_size(environment):
 
 
 def check_missing_extras(environment):
-    commands = {"plot": ("bin/python", "-c", PLOT)}
+    numbers = environment / "numbers.csv"
+    numbers.write_text(",".join("0" * 64))
+    commands = {
+        "plot": ("bin/python", "-c", PLOT),
+        "ray": ("bin/tapeflow", "run", "digits-model", numbers, "--ray"),
+    }
     for extra, (program, *arguments) in commands.items():
         output = run(environment / program, *arguments, folder=environment, status=1)
         advice = f'pip install ".[{extra}]"'

@@ -9,6 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 from tapeflow.cli import bench, convert, demo, inspect, preview, run, train
+from tapeflow.cli.ray_option import CommandWithRay
 from tapeflow.cli.terminal import note
 from tapeflow.core.version import __version__
 
@@ -68,7 +69,7 @@ def main(
 
 
 app.command()(demo.demo)
-app.command()(run.run)
+app.command(cls=CommandWithRay)(run.run)
 app.command()(inspect.inspect)
 app.command()(convert.convert)
 app.command()(bench.bench)

@@ -20,6 +20,7 @@ from tapeflow.cli.image_options import (
     parsed_range,
     recipe_from,
 )
+from tapeflow.cli.ray_option import RayOption, results_from_ray
 
 if TYPE_CHECKING:
     from tapeflow.tasks.reports import Report
@@ -90,6 +91,7 @@ def run(
         int | None,
         typer.Option(min=1, metavar="N", help="How many of one file's samples run at once."),
     ] = None,
+    ray_address: RayOption = None,
 ) -> None:
     """Run a model on pictures, arrays, tables, sounds or text."""
     from tapeflow.formats.loading import load_model
@@ -150,6 +152,8 @@ def run(
         for line in recipe.assumed if recipe else ():
             terminal.note(line)
         results: Iterable[Result] = scorer.score(files)
+        if ray_address is not None:
+            results = cleanup.enter_context(results_from_ray(scorer, files, ray_address))
         results = chain(results, map(scorer.score_text, texts or ()))
         failures = _deliver(results, total, report, write, as_json, prints_values=output is None)
     if draws is False and failures < total:
