@@ -98,6 +98,19 @@ def test_each_problem_of_a_refused_model_is_named(tmp_path):
     assert (found["size"]["parameters"], found["tfjs"]["works"]) == (4, False)
 
 
+def test_problems_after_one_that_stops_a_keras_translation_are_named_too(tmp_path):
+    own = {"class_name": "function", "config": "wobble", "module": "mine"}
+    content = document(activation=own) | {"generatedBy": "keras v3.4.0"}
+    content["modelTopology"]["config"] += [
+        {"class_name": "Activation", "config": {"name": "again", "activation": own}},
+        {"class_name": "RandomFlip", "config": {"name": "flip"}},
+        {"class_name": "Mystery", "config": {"name": "odd"}},
+    ]
+    found, _ = inspect(put(tmp_path, model_files(content)), status=1)
+    names = ["'odd'", "'d'", "'again'"]
+    assert all(name in problem for name, problem in zip(names, found["problems"], strict=True))
+
+
 def test_a_model_without_its_shards_still_has_shapes(tmp_path):
     shutil.copy(KERAS / "nested-keras3-h5/model.json", tmp_path)
     found, _ = inspect(tmp_path, status=1)

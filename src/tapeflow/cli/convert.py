@@ -54,8 +54,9 @@ def convert(
 ) -> None:
     """Rewrite a model for browsers or as ONNX, and check the result against the original.
 
-    This makes a Keras 3 export load in TensorFlow.js. --size and --shape are for the check's
-    sample inputs; sizes that are free stay free.
+    This makes a Keras 3 export load in TensorFlow.js.
+
+    --size and --shape only size the check's inputs: free sizes stay free.
     """
     from tapeflow.tasks.conversion import STEPS, convert_model
 

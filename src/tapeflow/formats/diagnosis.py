@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import NamedTuple
 
+from tapeflow.formats.dialects.functions import is_function
 from tapeflow.formats.dialects.translation import translate
 from tapeflow.formats.fields import Json, brief
 from tapeflow.formats.graph_reader import entries_of, read_definition
@@ -64,20 +65,33 @@ def _unknown_ops(document: Json) -> Iterator[str]:
             yield f"the op {brief(op)} of node {brief(first)}{others} is not supported; {_SUPPLY}"
 
 
-def _check_layers(document: Json, found: Diagnosis) -> None:
+def _translated_layers(document: Json, errors: list[str]) -> Iterator[Json]:
+    """A translation stops at its first error, so after one each layer is translated alone."""
     try:
-        topology, is_translated = translate(document).topology, True
+        yield from described_layers(translate(document).topology)
+        return
     except REFUSALS as error:
-        found.others.append(str(error))
-        topology, is_translated = layers_topology(document), False
-    for layer in described_layers(topology):
+        errors.append(str(error))
+    for layer in described_layers(layers_topology(document)):
+        # An operator means nothing without the tensors that it is called on.
+        if is_function(layer):
+            continue
+        chain = {"class_name": "Sequential", "config": {"layers": [layer]}}
+        alone = {**document, "modelTopology": {**document["modelTopology"], "model_config": chain}}
+        try:
+            yield from described_layers(translate(alone).topology)
+        except REFUSALS as error:
+            errors.append(str(error))
+
+
+def _check_layers(document: Json, found: Diagnosis) -> None:
+    for layer in _translated_layers(document, found.others):
         kind, name = layer["class_name"], brief(settings_of(layer).get("name"))
         if kind == "Lambda":
             found.unknown.append(
                 f"layer {name} is a Lambda, which holds Python bytecode; {_REWRITE}"
             )
-        elif kind == "InputLayer" or not is_translated:
-            # Many of Keras's classes and settings are known only once they are translated.
+        elif kind == "InputLayer":
             continue
         elif find_layer_class(kind) is None:
             found.unknown.append(
