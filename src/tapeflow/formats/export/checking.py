@@ -51,12 +51,16 @@ def _refusal(trial: Recording, fault: str) -> ExportError:
     return ExportError(f"{outcome} Does it need float64, or change from call to call?")
 
 
+def agreement(found: Array, expected: Array) -> Array:
+    """Return where two arrays of one shape are near enough."""
+    if expected.dtype.kind not in "fc":
+        return np.asarray(found == expected)
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return np.isclose(found, expected, 0, _TOLERANCE * largest + _NOISE, equal_nan=True)
+
+
 def _difference(found: Array, expected: Array) -> str | None:
     if found.shape != expected.shape:
         return f"its shape is {found.shape}, not {expected.shape}"
-    if expected.dtype.kind in "fc":
-        largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-        agree = np.isclose(found, expected, 0, _TOLERANCE * largest + _NOISE, equal_nan=True)
-    else:
-        agree = np.asarray(found == expected)
+    agree = agreement(found, expected)
     return None if agree.all() else f"{found[~agree][0]} in place of {expected[~agree][0]}"

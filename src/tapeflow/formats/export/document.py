@@ -11,7 +11,7 @@ from tapeflow.core.version import __version__
 from tapeflow.formats.export.builder import Builder, narrowed, tensor_info
 from tapeflow.formats.export.checking import check_export
 from tapeflow.formats.export.merging import merge
-from tapeflow.formats.export.probing import trace_at_several_sizes
+from tapeflow.formats.export.probing import Traces, trace_at_several_sizes
 from tapeflow.formats.export.recording import Function
 from tapeflow.formats.export.refusal import ExportError, FreeSizeError
 from tapeflow.formats.export.specs import InputSpec
@@ -64,7 +64,12 @@ def graph_document(
 def _export(
     fn: Function, specs: Sequence[InputSpec], weight_names: Mapping[Variable, str]
 ) -> tuple[Json, dict[str, Array]]:
-    traces = trace_at_several_sizes(fn, specs)
+    return checked_document(trace_at_several_sizes(fn, specs), weight_names)
+
+
+def checked_document(
+    traces: Traces, weight_names: Mapping[Variable, str]
+) -> tuple[Json, dict[str, Array]]:
     first, graph = traces.alike[0], Builder()
     inputs: dict[str, Any] = {}
     for spec in traces.specs:

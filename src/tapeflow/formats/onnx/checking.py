@@ -11,12 +11,19 @@ import onnx
 from tapeflow.core.dtypes import Array
 from tapeflow.formats.export.builder import narrowed
 from tapeflow.formats.export.checking import fault_in
+from tapeflow.formats.export.document import checked_document
 from tapeflow.formats.export.probing import Traces
-from tapeflow.formats.export.refusal import ExportError
+from tapeflow.formats.export.refusal import ExportError, FreeSizeError
 from tapeflow.formats.onnx.conversion import Converted
+from tapeflow.formats.onnx.ties import with_ties_settled
 
 # ONNX Runtime's level for fatal errors. It raises the others, and need not print them too.
 _QUIET = 4
+# The kernels by which a difference in the last digit can become a large one.
+_DECIDING = {
+    *("ArgMax", "ArgMin", "TopK", "MaxPoolWithArgmax", "Round", "Floor", "Ceil", "Cast"),
+    *("Equal", "Less", "LessEqual", "Greater", "GreaterEqual"),
+}
 
 
 def check_file(content: bytes, converted: Converted, traces: Traces) -> None:
@@ -27,12 +34,20 @@ def check_file(content: bytes, converted: Converted, traces: Traces) -> None:
     try:
         run = runner_of(content)
     except ImportError:
+        # The `onnx` package's evaluator takes seconds for one image. A graph model of the same
+        # traces shows at least that they hold at other sizes.
+        checked_document(traces, {})
         return
     for trial in traces.unseen:
         inputs = [np.asarray(x._array(), narrowed(x.dtype)) for x in trial.inputs]
-        if fault := fault_in(run(inputs), trial, converted.outputs):
+        results = run(inputs)
+        fault = fault_in(results, trial, converted.outputs)
+        if fault and _DECIDING.intersection(node.op for node in trial.graph.nodes):
+            fault = fault_in(with_ties_settled(results, trial), trial, converted.outputs)
+        if fault:
             shapes = ", ".join(str(x.shape) for x in inputs)
-            raise ExportError(f"in ONNX Runtime, on inputs of shape {shapes}, the graph {fault}")
+            kind = FreeSizeError if trial.sizes else ExportError
+            raise kind(f"in ONNX Runtime, on inputs of shape {shapes}, the graph {fault}")
 
 
 def runner_of(content: bytes) -> Callable[[Sequence[Array]], list[Array]]:

@@ -11,13 +11,14 @@ from onnx import helper, numpy_helper
 from tapeflow.core.version import __version__
 from tapeflow.formats.destinations import MAKER
 from tapeflow.formats.export.builder import narrowed
-from tapeflow.formats.export.probing import Traces, trace_at_several_sizes
+from tapeflow.formats.export.probing import Traces
 from tapeflow.formats.export.refusal import ExportError
 from tapeflow.formats.metadata import labels_in, with_labels
 from tapeflow.formats.onnx.axis_names import named_shapes
 from tapeflow.formats.onnx.checking import check_file
 from tapeflow.formats.onnx.conversion import Converted, convert
 from tapeflow.formats.onnx.graph import Node
+from tapeflow.formats.onnx.sizes import traces_of
 from tapeflow.formats.onnx.subject import Subject, subject_of
 from tapeflow.models.graph_model import GraphModel
 from tapeflow.models.model import Model
@@ -38,7 +39,7 @@ def model_as_onnx(model: Model | GraphModel) -> bytes:
 
 
 def onnx_file(subject: Subject, metadata: Mapping[str, str]) -> bytes:
-    traces = trace_at_several_sizes(subject.fn, subject.specs)
+    traces = traces_of(subject)
     converted = convert(traces, subject.output_names, subject.weight_names)
     size = sum(x.nbytes for x in converted.graph.constants.values())
     if size >= onnx.checker.MAXIMUM_PROTOBUF:

@@ -17,9 +17,10 @@ def export_onnx(model: Model | GraphModel, path: str | os.PathLike[str]) -> None
     Sizes that the model leaves free stay free. `model.labels` go into the file's metadata under
     "labels", as a JSON list.
 
-    The file always passes `onnx.checker`. If `onnxruntime` is installed, its results are also
-    compared with the model's, on random inputs of sizes that were not traced. Without it, nothing
-    runs the file. An export that fails leaves an earlier file at `path` whole.
+    The file must pass `onnx.checker`. If `onnxruntime` is installed, it must also give the model's
+    results there, to 0.1% of the largest, on random inputs of sizes that were not traced. Without
+    it, the trace is checked at those sizes, but nothing runs the file. An export that fails leaves
+    an earlier file at `path` whole.
 
     A ValueError names what cannot be exported: strings, control flow, shapes that depend on data,
     stateful layers, random numbers, and a few rare kernels.

@@ -9,6 +9,8 @@ from tapeflow.formats.export.lowering.windows import fixed
 from tapeflow.formats.export.wires import Dim, Result, Size, Wire, cast, node, product
 from tapeflow.formats.onnx.lowering.registry import own_lowering
 
+_FIRST_UNEVEN_FACTOR = 49
+
 
 @own_lowering("Reshape", "ExpandDims")
 def reshape(y: Result, x: Wire | None = None, input: Wire | None = None, **_: Any) -> Wire:
@@ -104,5 +106,9 @@ def _whole_ratio(old: Dim, new: Dim) -> int | None:
         return None
     factor: int = news[0] // olds[0]
     is_exact = all(n == factor * k for n, k in zip(news, olds, strict=True))
-    # For some factors, such as 49, the kernel's own rounding picks an earlier pixel.
-    return factor if is_exact and factor and 1 / factor * factor == 1 else None
+    return factor if is_exact and repeats_evenly(factor) else None
+
+
+def repeats_evenly(factor: object) -> bool:
+    """For some factors, such as 49, the resizing kernel's rounding picks an earlier pixel."""
+    return isinstance(factor, int) and 0 < factor < _FIRST_UNEVEN_FACTOR

@@ -24,13 +24,8 @@ def _as_it_is(op: str, *inputs: Value, **attrs: Any) -> Value:
 
 
 # Their lowerings have ONNX's layout and attributes already.
-for _op in ("Conv", "ConvTranspose", "MaxPool", "AveragePool"):
+for _op in ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "BatchNormalization"):
     converter(_op)(functools.partial(_as_it_is, _op))
-
-
-@converter("FusedBatchNormV3")
-def batch_norm(x: Value, *vectors: Value, epsilon: float, is_training: bool) -> Value:
-    return emit("BatchNormalization", arranged(x, _NCHW), *vectors, epsilon=epsilon)
 
 
 @converter("LRN")

@@ -84,14 +84,12 @@ def fill(shape: Value, value: Value, **_: Any) -> Value:
     return broadcast_to(value, shape)
 
 
-def _register_filler(op: str, number: int) -> None:
-    @converter(op)
-    def convert(x: Value) -> Value:
-        return emit("ConstantOfShape", emit("Shape", x), value=np.full(1, number, x.dtype))
+def filled_like(x: Value, number: int) -> Value:
+    return emit("ConstantOfShape", emit("Shape", x), value=np.full(1, number, x.dtype))
 
 
-_register_filler("ZerosLike", 0)
-_register_filler("OnesLike", 1)
+converter("ZerosLike")(lambda x: filled_like(x, 0))
+converter("OnesLike")(lambda x: filled_like(x, 1))
 
 
 @converter("Range")

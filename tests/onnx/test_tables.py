@@ -1,0 +1,46 @@
+"""Every row of the op tables has tapeflow's numbers in ONNX Runtime, or is refused by name."""
+
+import numpy as np
+import pytest
+
+import tapeflow as tf
+from tests.export.test_tables import cause_of_refusal
+from tests.onnx.judge import export_function, leaves
+from tests.ops.test_tables import CASES
+
+# By op, the kernel that the refusal must name, beyond those that `tf.export` refuses.
+INEXPRESSIBLE = {
+    "broadcast_args": "BroadcastArgs",
+    "crop_and_resize": "CropAndResize",
+    "cumprod": "Cumprod",
+    "transform": "Transform",
+}
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.inputs], ids=str)
+def test_row_runs_in_onnx_runtime_or_is_refused(case, rng):
+    tensors = [tf.tensor(x) for x in case.arrays(rng)]
+    arrays = [x.numpy() for x in tensors]
+    cause = cause_of_refusal(case, [x.dtype for x in tensors])
+    results = leaves(case(*tensors))
+    # An empty result is made without its kernel.
+    if results and results[0].size:
+        cause = cause or INEXPRESSIBLE.get(case.op.__name__)
+    if any(x.dtype == "complex64" for x in (*tensors, *results)):
+        cause = cause or "an input or output of complex64"
+    if cause:
+        with pytest.raises(ValueError, match=cause):
+            export_function(case, arrays)
+        return
+    exported = export_function(case, arrays)
+    exported.check(arrays, results)
+    longer = [
+        np.resize(x, (len(x) + 6, *x.shape[1:])) if shape and isinstance(shape[0], str) else x
+        for x, shape in zip(arrays, exported.shapes("input").values(), strict=True)
+    ]
+    try:
+        expected = case(*map(tf.tensor, longer))
+    except (ValueError, IndexError):
+        # The op itself takes no such size.
+        return
+    exported.check(longer, expected)
