@@ -82,8 +82,16 @@ def test_labels_come_from_a_file():
     )
 
 
+def test_a_label_that_the_terminal_lacks_is_spelled_out():
+    Path("labels.txt").write_text("a\né\n", "utf-8")
+    arguments = ["run", "doubler", "x.csv", "--labels", "labels.txt"]
+    assert r"line 2: \xe9 4" in CliRunner(charset="ascii").invoke(app, arguments).stdout
+
+
 def test_a_tables_results_in_each_format():
-    assert run("doubler", "x.csv").stdout == "x.csv, line 2: 2 4\nx.csv, line 3: 6 9\n"
+    result = run("doubler", "x.csv")
+    assert result.stdout == "x.csv, line 2: 2 4\nx.csv, line 3: 6 9\n"
+    assert "takes ['a', 'b'], in that order" in result.stderr
     for suffix in ("npy", "jsonl", "csv"):
         assert run("doubler", "x.csv", "-o", f"out.{suffix}", "--batch-size", "1").stdout == ""
     assert np.load("out.npy").tolist() == [[2, 4], [6, 9]]
@@ -136,7 +144,8 @@ def test_a_folder_of_results_mirrors_the_inputs_and_is_not_read_again():
         found = records(run("upscaler", ".", "--json").stdout)
     names = ["a.jpg.png", "a.png.png", "more/b.png", "z.png"]
     assert [r["picture"] for r in found] == [f"tapeflow-output/{name}" for name in names]
-    assert all(Path(r["picture"]).is_file() for r in found)
+    assert len(run("colours", "tapeflow-output").stdout.splitlines()) == len(names)
+    assert "is an input" in run("upscaler", "tapeflow-output", status=1).stderr
 
 
 @pytest.mark.parametrize(("resize", "corner"), [("stretch", 255), ("pad", 255), ("crop", 0)])
@@ -164,7 +173,7 @@ def test_a_mask_matches_its_picture(resize, corner):
         ("doubler photos/a.png", "does not take pictures"),
         ("doubler --text a -o earlier.csv", "does not take text"),
         ("doubler x.csv --range 0,1", "are for pictures"),
-        ("doubler x.csv --labels x.csv -o earlier.csv", "3 labels fit none"),
+        ("doubler x.csv --columns a,b --labels x.csv -o earlier.csv", "3 labels fit none"),
     ],
 )
 def test_a_failure_is_one_line_and_changes_no_file(arguments, message):

@@ -75,6 +75,11 @@ def test_a_bad_table_names_the_place(text, message, tmp_path):
         read_table(tmp_path / "a.csv", one(2), (), None)
 
 
+def test_a_first_row_of_nan_is_no_header(tmp_path):
+    np.savetxt(path := tmp_path / "a.csv", values := [[np.nan], [1]])
+    assert_close(read_table(path, one(1), (), None).arrays["x"], values)
+
+
 def test_columns_are_chosen_by_flag_or_by_the_inputs_names(tmp_path):
     (path := tmp_path / "a.csv").write_text("id,a,b\nfirst,1,2\n")
     assert read_table(path, one(2), ("b", "a"), None).arrays["x"].tolist() == [[2, 1]]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import os
+import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
 from itertools import chain
@@ -146,7 +147,7 @@ def run(
     total = len(files) + len(texts or ())
     with ExitStack() as cleanup:
         if output is None or draws:
-            write = picture_writer(output or _PICTURE_FOLDER, files, kept)
+            write = picture_writer(output or _PICTURE_FOLDER, files, kept, is_certain=bool(draws))
         else:
             write = cleanup.enter_context(data_writer(output, report, kept, terminal.json_line))
         for line in recipe.assumed if recipe else ():
@@ -204,10 +205,15 @@ def _print(
             record = {"file": result.file, "picture": str(path), "width": width, "height": height}
             terminal.print_json(record)
         else:
-            print(terminal.plain(f"{result.file}: wrote {path}, {width}x{height}"))
+            _print_line(f"{result.file}: wrote {path}, {width}x{height}")
     if as_json:
         for record in report.records(result):
             terminal.print_json(record)
     elif prints_values:
         for line in report.lines(result):
-            print(terminal.plain(line))
+            _print_line(line)
+
+
+def _print_line(line: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    print(terminal.plain(line).encode(encoding, "backslashreplace").decode(encoding))

@@ -59,8 +59,13 @@ def check_fits(output: Path, model: Model | GraphModel) -> None:
         )
 
 
-def picture_writer(output: Path, files: Sequence[Path], kept: Sequence[Path]) -> Write:
-    """Return the writer of one picture, or of a folder with a PNG for each of `files`."""
+def picture_writer(
+    output: Path, files: Sequence[Path], kept: Sequence[Path], *, is_certain: bool
+) -> Write:
+    """Return the writer of one picture, or of a folder with a PNG for each of `files`.
+
+    No file in `kept` is overwritten. If it `is_certain` that pictures come, that is checked now.
+    """
     is_folder = output.is_dir() or output.suffix.lower() not in _PICTURE_FORMATS
     if not is_folder and len(files) > 1:
         raise ValueError(
@@ -88,7 +93,7 @@ def picture_writer(output: Path, files: Sequence[Path], kept: Sequence[Path]) ->
             written.add(path)
         return paths
 
-    for target in targets.values():
+    for target in targets.values() if is_certain else ():
         _check_is_no_input(target, identities)
     return write
 

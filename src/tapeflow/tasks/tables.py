@@ -34,7 +34,7 @@ def read_table(
     if rows and has_header is not False and not is_text:
         rows = _without_titles(rows)
     if has_header is None and rows:
-        has_header = bool(by_name) or is_text or not any(map(readings, rows[0].cells))
+        has_header = bool(by_name) or is_text or not any(map(_is_number, rows[0].cells))
         if is_text and not by_name:
             assumed = ("Assumed that a table's first row names its column; see --no-header.",)
         elif not has_header and rows[0].filled == list(map(str, range(len(rows[0].filled)))):
@@ -43,6 +43,9 @@ def read_table(
     if not rows:
         raise ValueError("it has no rows of data")
     positions = _positions(file, header, rows, by_name)
+    if header is not None and not by_name and not is_text:
+        names = brief([header.cells[position] for position in positions])
+        assumed = (f"Assumed that the model takes {names}, in that order; see --columns.",)
     if len(inputs) > 1 and len(inputs) == len(positions):
         shares = {x: [position] for x, position in zip(inputs, positions, strict=True)}
     else:
@@ -57,11 +60,15 @@ def read_table(
     return Samples(arrays, Places("line", [row.line for row in rows]), assumed)
 
 
+def _is_number(text: str) -> bool:
+    return text.lower() == "nan" or bool(readings(text))
+
+
 def _without_titles(rows: list[Row]) -> list[Row]:
     """Drop the lines of text that stand above a wider table."""
 
     def is_title(row: Row) -> bool:
-        return row.filled == row.cells[:1] and not readings(row.cells[0])
+        return row.filled == row.cells[:1] and not _is_number(row.cells[0])
 
     rest = list(dropwhile(is_title, rows))
     return rest if rest and len(rest[0].filled) > 1 else rows
@@ -111,7 +118,7 @@ def _values(
         for column, position in enumerate(positions):
             text = row.cells[position]
             try:
-                values[index, column] = numbers.read(text)
+                values[index, column] = math.nan if text.lower() == "nan" else numbers.read(text)
             except ValueError as error:
                 cause = str(error) if readings(text) else "is not a number"
                 cause = cause.replace(". Pass", ": save the file with commas between fields. Pass")
