@@ -74,6 +74,22 @@ def _refuse_eager_ops(model: GraphModel) -> None:
         )
 
 
+def _refuse_computed_sizes(model: GraphModel) -> None:
+    """A trace would refuse these too, but could not name them."""
+    varying, readers = {port.node for port in model._required}, set()
+    for node in model._definition.graph.needed(model._outputs):
+        if (op := graph_ops.entries.get(node.op)) is None or op.is_shape_only:
+            continue
+        if any(node.inputs[at].node in varying for at in op.value_positions(node)):
+            readers.add(node.op)
+        if any(port.node in varying for port in node.inputs):
+            varying.add(node.name)
+    if readers:
+        raise ExportError(
+            f"the sizes or settings of {', '.join(sorted(readers))} depend on the inputs' values"
+        )
+
+
 def _of_layers(model: Model) -> Subject:
     def predict(*inputs: Tensor) -> list[Tensor]:
         return model._run(inputs, False)
@@ -87,6 +103,7 @@ def _of_graph(model: GraphModel) -> Subject:
     def predict(*inputs: Tensor) -> list[Tensor]:
         return model._run("predict", inputs, model._outputs)
 
+    _refuse_computed_sizes(model)
     specs = []
     for x in (model._inputs[port] for port in model._required):
         if x.shape is None:
