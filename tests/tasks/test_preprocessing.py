@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
 import tapeflow as tf
 from tapeflow import layers
@@ -56,6 +56,16 @@ def test_a_photo_is_turned_upright(rng):
     exif = Image.Exif()
     exif[0x0112] = 6
     assert_close(BYTES.read(encoded(pixels, exif=exif)), np.rot90(pixels, -1))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA"])
+def test_a_colour_profile_is_applied_unless_it_is_damaged(mode):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"tXYZ").replace(b"bXYZ", b"rXYZ").replace(b"tXYZ", b"bXYZ")
+    swapped = swapped.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
+    red = Image.new(mode, (1, 1), "red")
+    assert_close(BYTES.read(encoded(red, icc_profile=swapped)), [[[0, 0, 255]]], atol=1)
+    assert_close(BYTES.read(encoded(red, icc_profile=srgb[:99])), [[[255, 0, 0]]])
 
 
 def test_an_animation_gives_its_first_frame():

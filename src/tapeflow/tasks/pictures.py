@@ -1,4 +1,4 @@
-"""Photos as people have them, made upright, 8-bit and the size that a model takes."""
+"""Photos as people have them, made upright, 8-bit sRGB and the size that a model takes."""
 
 import io
 from contextlib import ExitStack, suppress
@@ -29,8 +29,7 @@ def read_picture(file: Path | BinaryIO, size: Size | None = None) -> Image.Image
             if image.mode.startswith("I"):
                 return Image.fromarray(np.asarray(from_pixels(image), np.uint8))
             ImageOps.exif_transpose(image, in_place=True)
-            if image.mode == "CMYK":
-                return _from_cmyk(image)
+            image = _in_srgb(image)
             if image.mode in ("RGB", "L") and "transparency" not in image.info:
                 return image.convert("RGB")
             image = image.convert("RGBA")
@@ -71,14 +70,16 @@ def padded_box(image: Image.Image, size: Size) -> tuple[int, int, int, int]:
     return left, top, left + inner_width, top + inner_height
 
 
-def _from_cmyk(image: Image.Image) -> Image.Image:
-    """Inks are far from the colours that the plain formula gives, so a profile is honoured."""
-    if profile := image.info.get("icc_profile"):
+def _in_srgb(image: Image.Image) -> Image.Image:
+    """Apply a colour profile, as a browser does. One that cannot be used is ignored."""
+    if image.mode in ("RGB", "RGBA", "CMYK") and (data := image.info.get("icc_profile")):
         with suppress(Exception):
             from PIL import ImageCms
 
-            screen = ImageCms.createProfile("sRGB")
-            inks = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-            if converted := ImageCms.profileToProfile(image, inks, screen, outputMode="RGB"):
-                return converted
-    return image.convert("RGB")
+            profile = ImageCms.ImageCmsProfile(io.BytesIO(data))
+            if "sRGB" not in ImageCms.getProfileDescription(profile):
+                screen = ImageCms.createProfile("sRGB")
+                mode = "RGBA" if image.mode == "RGBA" or "transparency" in image.info else "RGB"
+                given = image if image.mode == "CMYK" else image.convert(mode)
+                return ImageCms.profileToProfile(given, profile, screen, outputMode=mode) or image
+    return image
