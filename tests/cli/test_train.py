@@ -90,6 +90,18 @@ def test_tfjs_gives_the_predictions_that_validation_counted():
     assert image_recipe(tf.load_model("c")).pixel_range == (255, 0)
 
 
+def test_run_needs_no_flags_to_repeat_the_validation(rng):
+    for path in Path("pictures").glob("*/*.png"):
+        Image.fromarray(rng.integers(0, 256, (16, 20, 3), np.uint8)).save(path)
+    found = report("--range", "0,255", "--resize", "pad", "--validation-split", "0.5")
+    assert 0 < found["accuracy"] < 1
+    files = [verdict["file"] for verdict in found["held_out"]]
+    result = CliRunner().invoke(app, ["run", "out", *files, "--json"])
+    assert (result.exit_code, result.stderr) == (0, "")
+    best = [json.loads(line)["top"][0]["label"] for line in result.stdout.splitlines()]
+    assert best == [verdict["predicted"] for verdict in found["held_out"]]
+
+
 def test_the_base_gives_its_preprocessing_but_not_its_identity():
     result = train(output="out.zip")
     assert "Features: the output of body." in result.stderr
@@ -123,6 +135,7 @@ def test_a_model_of_any_size_is_given_one_and_nothing_need_be_held_out():
     tf.Sequential(body).save("free")
     result = train("--validation-split", "0", base="free")
     assert "Assumed --size 224" in result.stderr
+    assert "too few values to learn much from: 4" in result.stderr
     assert "Trained on 30 pictures" in result.stdout
     assert "accuracy" not in result.stdout
     assert image_recipe(tf.load_model("out")).size == (224, 224)

@@ -32,7 +32,7 @@ def train(
         str | None,
         typer.Option(
             metavar="LAYER",
-            help="The layer or node that the new classifier reads. By default, the old one's.",
+            help="The layer or node to learn from. By default, what feeds the old classifier.",
         ),
     ] = None,
     validation_split: Annotated[

@@ -14,6 +14,7 @@ from tapeflow.core.dtypes import Array
 from tapeflow.data.prefetching import prefetched
 from tapeflow.models.graph_model import GraphModel
 from tapeflow.models.model import Model
+from tapeflow.tasks.predicting import MANY_CALLS, predict_once
 from tapeflow.tasks.preprocessing import ImageRecipe
 
 # From a description and a total, to the function that counts what is done.
@@ -36,7 +37,7 @@ def picture_outputs(
     batch_size: int,
     advance: Callable[[int], None],
 ) -> PictureOutputs:
-    found = PictureOutputs()
+    found, compiles = PictureOutputs(), len(paths) >= MANY_CALLS
 
     def batches() -> Iterator[dict[Path, Array]]:
         samples = _samples(recipe, paths, found)
@@ -47,7 +48,7 @@ def picture_outputs(
         samples = list(batch.values())
         # A full last batch reuses the compiled plan, and suits a graph whose batch is fixed.
         samples += samples[-1:] * (batch_size - len(samples))
-        rows = model.predict(np.stack(samples), batch_size=batch_size).numpy()
+        [rows] = predict_once(model, {model.inputs[0].name: np.stack(samples)}, compiles).values()
         found.rows.update(zip(batch, rows, strict=False))
         advance(len(batch))
     return found

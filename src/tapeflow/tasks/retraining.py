@@ -23,6 +23,7 @@ from tapeflow.tasks.preprocessing import ImageRecipe, image_recipe
 from tapeflow.tasks.softmax_regression import fit_softmax
 
 _USUAL_SIDE = 224
+_FEW_FEATURES = 8
 # Teachable Machine's library reads these to prepare a picture. The rest is about the old model.
 _KEPT_METADATA = ("imageSize", "grayscale")
 
@@ -183,6 +184,11 @@ def _stacked(features: PictureOutputs, paths: list[Path], backbone: Backbone) ->
         raise ValueError(f"train: {backbone.end!r} gives NaN or infinity for {first}. {advice}")
     if (rows == rows[0]).all():
         raise ValueError(f"train: {backbone.end!r} gives the same for every picture. {advice}")
+    if rows.shape[1] < _FEW_FEATURES:
+        warn_user(
+            f"{backbone.end!r} sums a picture up in too few values to learn much from: "
+            f"{rows.shape[1]}. Name an earlier layer with --features."
+        )
     return rows
 
 
