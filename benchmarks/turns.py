@@ -64,7 +64,8 @@ def python_job(
 
 
 def environment(threads: int) -> dict[str, str]:
-    return {**os.environ, "OMP_NUM_THREADS": str(threads), "JAX_PLATFORMS": "cpu"}
+    quiet = {"JAX_PLATFORMS": "cpu", "ORT_DISABLE_TELEMETRY": "1"}
+    return {**os.environ, "OMP_NUM_THREADS": str(threads), **quiet}
 
 
 @contextlib.contextmanager

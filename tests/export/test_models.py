@@ -147,3 +147,11 @@ def test_a_recurrent_layer_of_free_length_is_refused():
     model = tf.Sequential([tf.Input(SEQUENCE, name="words"), layers.SimpleRNN(2)])
     with pytest.raises(ValueError, match=r"sizes of axis 1 of 'words'.*recurrent layer"):
         model_as_graph(model)
+
+
+def test_a_crop_that_would_only_be_traced_on_small_images_is_refused(tmp_path):
+    model = tf.Sequential([tf.Input((None, None, 3)), tf.layers.CenterCrop(224, 224, name="mid")])
+    with pytest.raises(ValueError, match="'mid' takes other steps"):
+        model.save(tmp_path / "saved", format="graph")
+    with pytest.raises(ValueError, match="'mid' takes other steps"):
+        tf.export(model, tf.Input((None, None, 3)), tmp_path / "exported")

@@ -288,3 +288,12 @@ def test_a_masked_text_model_learns(rng):
 def test_refusals(action, message):
     with pytest.raises((ValueError, TypeError), match=message):
         action()
+
+
+def test_a_stateful_layer_in_a_nested_sequential_keeps_its_state():
+    inner = tf.Sequential([tf.layers.LSTM(2, stateful=True)])
+    model, x = tf.Sequential([tf.Input((3, 1), batch_size=4), inner]), np.ones((4, 3, 1))
+    first, second = model.predict(x).tolist(), model.predict(x).tolist()
+    model.reset_states()
+    assert first != second
+    np.testing.assert_allclose(model.predict(x), first, atol=1e-6)

@@ -56,6 +56,8 @@ class Trace:
         self.nodes: list[Node] = []
         self.reads: dict[Variable, Value] = {}
         self.writes: dict[Variable, Tensor] = {}
+        # The layers that chose their steps by an image's size, each with that size.
+        self.branches: list[tuple[str, tuple[int, ...]]] = []
         self.obstacle: Obstacle | None = None
         self.new_variable: Obstacle | None = None
         self._strict = strict

@@ -55,7 +55,10 @@ class Sequential(Model):
 
     def build(self, input_shape: OpenShape) -> None:
         if not self.built:
-            self._start_from(Input(input_shape[1:], name=f"{self.name}_input"), self._chain)
+            inner = (inner for layer in self._chain for inner in layer._all_layers())
+            has_state = any(getattr(layer, "stateful", False) for layer in inner)
+            batch, name = input_shape[0] if has_state else None, f"{self.name}_input"
+            self._start_from(Input(input_shape[1:], batch_size=batch, name=name), self._chain)
 
     def _start_from(self, start: SymbolicTensor, layers: list[Layer]) -> None:
         end = start

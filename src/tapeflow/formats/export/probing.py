@@ -40,6 +40,15 @@ def trace_at_several_sizes(fn: Function, specs: Sequence[InputSpec]) -> Traces:
     return _Prober(fn, list(specs)).run()
 
 
+def _refuse_branches(traced: Sequence[Recording]) -> None:
+    for choices in zip(*(x.branches for x in traced), strict=False):
+        if len(set(choices)) > 1:
+            raise FreeSizeError(
+                f"the layer {choices[0][0]!r} takes other steps for other sizes of image, so the "
+                "model's input needs a fixed height and width"
+            )
+
+
 class _Prober:
     def __init__(self, fn: Function, specs: list[InputSpec]) -> None:
         self._fn, self._specs, self._axes = fn, specs, free_axes(specs)
@@ -61,6 +70,7 @@ class _Prober:
             {axis: found[0].sizes[axis] for g, found in varied.items() for axis in g}
         )
         traced = [self._base, *itertools.chain(*varied.values()), together or self._base]
+        _refuse_branches(traced)
         alike = self._most_alike(list(dict.fromkeys(traced)), list(varied))
         unseen = [first, *traced, *self._trials(varied)]
         # With no free size, a second call still shows whether the function repeats itself.

@@ -28,6 +28,7 @@ class Recording:
     variables: list[Variable]
     inputs: list[Tensor]
     outputs: dict[str, Tensor]
+    branches: list[tuple[str, tuple[int, ...]]]
 
     @cached_property
     def peak(self) -> int:
@@ -65,7 +66,7 @@ def record(fn: Function, specs: Sequence[InputSpec], sizes: Sizes) -> Recording:
     _refuse_effects(trace)
     results = [trace.value_of(y) for y in outputs.values()]
     graph = Graph(trace.arguments, list(trace.reads.values()), trace.nodes, results)
-    return Recording(sizes, graph, list(trace.reads), inputs, outputs)
+    return Recording(sizes, graph, list(trace.reads), inputs, outputs, trace.branches)
 
 
 def _refuse_effects(trace: Trace) -> None:

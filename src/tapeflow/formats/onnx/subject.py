@@ -10,9 +10,7 @@ from tapeflow.formats.export.refusal import ExportError
 from tapeflow.formats.export.specs import InputSpec
 from tapeflow.graphdef.graph import Function as GraphFunction
 from tapeflow.graphdef.registry import graph_ops
-from tapeflow.layers.base import Layer
 from tapeflow.layers.recurrent import RNN
-from tapeflow.layers.resizing import CenterCrop, Resizing
 from tapeflow.layers.weight_paths import named_weights
 from tapeflow.models.graph_model import GraphModel
 from tapeflow.models.model import Model
@@ -41,24 +39,7 @@ def subject_of(model: Model | GraphModel) -> Subject:
                 f"the layer {layer.name!r} is stateful, but an ONNX model keeps nothing between "
                 "calls. Pass the states in with initial_state, and out with return_state."
             )
-    subject = _of_graph(model) if isinstance(model, GraphModel) else _of_layers(model)
-    has_free_images = any(None in spec.shape[1:] for spec in subject.specs)
-    if has_free_images and (odd := next(filter(_branches_on_size, model._all_layers()), None)):
-        raise ExportError(
-            f"the layer {odd.name!r} takes other steps for other sizes of image, so the model's "
-            "input needs a fixed height and width"
-        )
-    return subject
-
-
-def _branches_on_size(layer: Layer) -> bool:
-    """The sizes at which these change their way may be far from any that is traced."""
-    keeps_aspect = isinstance(layer, Resizing) and (
-        layer.pad_to_aspect_ratio or (layer.crop_to_aspect_ratio and layer.half_pixel_centers)
-    )
-    if not keeps_aspect and not isinstance(layer, CenterCrop):
-        return False
-    return not layer._uses or any(None in call.inputs[0].shape[1:] for call in layer._uses)
+    return _of_graph(model) if isinstance(model, GraphModel) else _of_layers(model)
 
 
 def _refuse_eager_ops(model: GraphModel) -> None:
