@@ -14,6 +14,7 @@ from tapeflow.ops.pixels import from_pixels
 Resize = Literal["crop", "stretch", "pad"]
 # Height, then width.
 Size = tuple[int, int]
+_Box = tuple[float, float, float, float]
 
 
 def read_picture(file: Path | BinaryIO, size: Size | None = None) -> Image.Image:
@@ -37,16 +38,21 @@ def read_picture(file: Path | BinaryIO, size: Size | None = None) -> Image.Image
             return image.convert("RGB") if is_opaque else image
 
 
-def fitted(image: Image.Image, size: Size, resize: Resize) -> Image.Image:
+def fitted(image: Image.Image, size: Size, resize: Resize, antialias: bool = True) -> Image.Image:
     """Return the image at `size`. "crop" keeps its middle, and "pad" adds black bars."""
     height, width = size
-    bilinear = Image.Resampling.BILINEAR
+
+    def resized(sides: tuple[int, int], box: _Box = (0, 0, *image.size)) -> Image.Image:
+        if antialias:
+            return image.resize(sides, Image.Resampling.BILINEAR, box)
+        return _sampled(image, sides, box)
+
     if resize == "stretch":
-        return image.resize((width, height), bilinear)
+        return resized((width, height))
     if resize == "pad":
         left, top, right, bottom = padded_box(image, size)
         canvas = Image.new(image.mode, (width, height), "black")
-        canvas.paste(image.resize((right - left, bottom - top), bilinear), (left, top))
+        canvas.paste(resized((right - left, bottom - top)), (left, top))
         return canvas
     # Teachable Machine scales up to whole pixels, and cuts at a whole pixel of the result.
     covered_width = max(width, -(-image.width * height // image.height))
@@ -58,7 +64,7 @@ def fitted(image: Image.Image, size: Size, resize: Resize) -> Image.Image:
         (left + width) * image.width / covered_width,
         (top + height) * image.height / covered_height,
     )
-    return image.resize((width, height), bilinear, box)
+    return resized((width, height), box)
 
 
 def padded_box(image: Image.Image, size: Size) -> tuple[int, int, int, int]:
@@ -68,6 +74,21 @@ def padded_box(image: Image.Image, size: Size) -> tuple[int, int, int, int]:
     inner_width, inner_height = (max(1, round(side * scale)) for side in image.size)
     left, top = (width - inner_width) // 2, (height - inner_height) // 2
     return left, top, left + inner_width, top + inner_height
+
+
+def _sampled(image: Image.Image, sides: tuple[int, int], box: _Box) -> Image.Image:
+    """Blend the four nearest pixels. Pillow's `transform` rounds down, which speckles white."""
+    if image.mode == "RGBA":
+        return _sampled(image.convert("RGBa"), sides, box).convert("RGBA")
+    pixels = np.asarray(image)
+    for axis, count, (start, stop) in ((0, sides[1], box[1::2]), (1, sides[0], box[::2])):
+        last = pixels.shape[axis] - 1
+        centres = (start + (np.arange(count) + 0.5) * (stop - start) / count - 0.5).clip(0, last)
+        before = centres.astype(int)
+        share = np.expand_dims(centres - before, (1 - axis, 2)).astype(np.float32)
+        first, second = (pixels.take(index, axis, mode="clip") for index in (before, before + 1))
+        pixels = first * (1 - share) + second * share
+    return Image.frombytes(image.mode, sides, np.rint(pixels).astype(np.uint8).tobytes())
 
 
 def _in_srgb(image: Image.Image) -> Image.Image:

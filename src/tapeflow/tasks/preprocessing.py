@@ -20,7 +20,7 @@ from tapeflow.tasks.pixel_ranges import Range, likely_range
 # keeps the colours, and what is wholly transparent is black.
 Alpha = Literal["white", "drop"]
 
-# A saved format: {"height", "width", "resize", "range", "alpha"}, each of which may be left out.
+# A saved format: {"height", "width", "resize", "range", "alpha", "antialias"}, all optional.
 _KEY = "imageInput"
 # Teachable Machine divides by 127 and subtracts 1, so white is a little over 1.
 _TEACHABLE_RANGE = (-1.0, 255 / 127 - 1)
@@ -48,15 +48,20 @@ class ImageRecipe:
     alpha: Alpha = "white"
     # Whether the sample is one row of all the values.
     is_flat: bool = False
+    # Without it, a pixel blends only its four nearest, as on a browser's canvas.
+    antialias: bool = True
 
     def read(self, file: Path | BinaryIO) -> Array:
         """Return one sample, with no batch axis. A file that is no picture raises ValueError."""
-        return self.sample(read_picture(file, self.size))
+        return self.sample(self.picture(file))
+
+    def picture(self, file: Path | BinaryIO) -> Image.Image:
+        return read_picture(file, self.size if self.antialias else None)
 
     def sample(self, picture: Image.Image) -> Array:
         """Return the sample for an RGB or RGBA picture."""
         if self.size is not None:
-            picture = fitted(picture, self.size, self.resize)
+            picture = fitted(picture, self.size, self.resize, self.antialias)
         picture = picture.convert("RGBA") if self.channels == 4 else picture
         pixels: Array = np.asarray(picture, np.float32)
         if pixels.shape[-1] == 4 != self.channels:
@@ -78,7 +83,7 @@ class ImageRecipe:
         """Put the recipe in the model's metadata, which `save` writes."""
         size = {} if self.size is None else {"height": self.size[0], "width": self.size[1]}
         rest = {"resize": self.resize, "range": list(self.pixel_range), "alpha": self.alpha}
-        model._metadata = {**model._metadata, _KEY: size | rest}
+        model._metadata = {**model._metadata, _KEY: {**size, **rest, "antialias": self.antialias}}
 
 
 class Stated(NamedTuple):
@@ -86,6 +91,7 @@ class Stated(NamedTuple):
     resize: Resize | None = None
     pixel_range: Range | None = None
     alpha: Alpha = "white"
+    antialias: bool = True
 
 
 class _Layout(NamedTuple):
@@ -136,6 +142,7 @@ def image_recipe(
         tuple(assumed),
         stated.alpha,
         layout.is_flat,
+        stated.antialias,
     )
 
 
@@ -187,7 +194,7 @@ def stated_in(metadata: Json) -> Stated:
         is_teachable = metadata.get("packageName") == "@teachablemachine/image"
         if is_teachable or "imageSize" in metadata or "tmVersion" in metadata:
             side = metadata.get("imageSize") or _TEACHABLE_SIDE
-            return Stated(checked_size(side, side), "crop", _TEACHABLE_RANGE, "drop")
+            return Stated(checked_size(side, side), "crop", _TEACHABLE_RANGE, "drop", False)
     except ValueError as error:
         key = _KEY if _KEY in metadata else "imageSize"
         raise ModelFormatError(
@@ -197,18 +204,22 @@ def stated_in(metadata: Json) -> Stated:
 
 
 def _stored(given: Json) -> Stated:
-    if unknown := sorted(given.keys() - {"height", "width", "resize", "range", "alpha"}):
+    known = {"height", "width", "resize", "range", "alpha", "antialias"}
+    if unknown := sorted(given.keys() - known):
         raise ValueError(f"this version of tapeflow does not know {brief(unknown)}")
     choices: dict[str, Any] = {"resize": Resize, "alpha": Alpha}
     for key, kind in choices.items():
         if key in given and given[key] not in get_args(kind):
             raise ValueError(f"{key!r} must be one of {list(get_args(kind))}")
+    if not isinstance(given.get("antialias", True), bool):
+        raise ValueError("'antialias' must be true or false")
     has_size = "height" in given or "width" in given
     return Stated(
         checked_size(given.get("height"), given.get("width")) if has_size else None,
         given.get("resize"),
         checked_range(given["range"]) if "range" in given else None,
         given.get("alpha", "white"),
+        given.get("antialias", True),
     )
 
 
