@@ -73,6 +73,7 @@ def check_missing_extras(environment):
     numbers = environment / "numbers.csv"
     numbers.write_text(",".join("0" * 64))
     commands = {
+        "onnx": ("bin/tapeflow", "convert", "digits-model", "digits.onnx", "--to", "onnx"),
         "plot": ("bin/python", "-c", PLOT),
         "ray": ("bin/tapeflow", "run", "digits-model", numbers, "--ray"),
     }
