@@ -99,8 +99,8 @@ def _joined(ray: Any, address: str) -> Iterator[None]:
         ray.init(address, **_QUIET)
     except ConnectionError as error:
         raise ConnectionError(
-            f"--ray: cannot join a Ray cluster at {address}. Run this on one of its machines: "
-            "`ray start --address=HOST:PORT` makes this one of them."
+            f"--ray {address}: found no Ray cluster that this machine is part of. "
+            "`ray start --address=HOST:PORT` adds it to one."
         ) from error
     except (RuntimeError, ray.exceptions.RayError) as error:
         raise ConnectionError(f"--ray: cannot join Ray at {address}: {error}") from error
