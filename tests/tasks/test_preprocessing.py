@@ -80,11 +80,12 @@ def test_a_file_that_is_cut_short_is_refused(rng):
         BYTES.read(io.BytesIO(data[: len(data) // 2]))
 
 
-@pytest.mark.parametrize("size", [(3, 4), (20, 33)])
-def test_without_antialiasing_a_pixel_blends_its_four_nearest(size, rng):
-    pixels = rng.integers(0, 256, (11, 17, 3), np.uint8)
-    expected = tf.image.resize_bilinear(pixels.astype("float32"), size, half_pixel_centers=True)
-    recipe = ImageRecipe(size, "stretch", (0, 255), antialias=False)
+@pytest.mark.parametrize(("size", "factor"), [((4, 5), 2), ((7, 10), 1), ((20, 33), 1)])
+def test_a_canvas_halves_and_then_blends_the_four_nearest(size, factor, rng):
+    pixels = 4 * rng.integers(0, 64, (12, 18, 3), np.uint8)
+    halved = tf.avg_pool(pixels.astype("float32"), factor, factor, "valid")
+    expected = tf.image.resize_bilinear(halved, size, half_pixel_centers=True)
+    recipe = ImageRecipe(size, "stretch", (0, 255), like_canvas=True)
     assert_close(recipe.read(encoded(pixels)), expected.numpy(), atol=0.501)
 
 
@@ -116,7 +117,7 @@ def test_teachable_machine_crops_and_divides_by_127(is_grey, rng, tmp_path):
         ({"imageInput": {"height": 4}}, "whole numbers"),
         ({"imageInput": {"resize": ["crop"]}}, "'resize' must be one of"),
         ({"imageInput": {"range": [1, 1]}}, "two different numbers"),
-        ({"imageInput": {"antialias": 0}}, "true or false"),
+        ({"imageInput": {"canvas": 0}}, "true or false"),
         ({"imageInput": {"mean": 1}}, "does not know.*mean"),
     ],
 )
@@ -129,14 +130,14 @@ def test_a_released_recipe_is_still_read_and_written(tmp_path):
     folder = Path(__file__).parents[1] / "formats/released/0.1.0-image-input"
     model = tf.load_model(folder)
     recipe = pickle.loads(pickle.dumps(image_recipe(model)))
-    assert recipe == ImageRecipe((2, 3), "pad", (-1, 1), alpha="drop", antialias=False)
+    assert recipe == ImageRecipe((2, 3), "pad", (-1, 1), like_canvas=True)
     model._metadata = {}
     recipe.store_in(model)
     model.save(tmp_path)
     written, released = (json.loads((f / "metadata.json").read_text()) for f in (tmp_path, folder))
     assert written == released
     flagged = recipe_from(model, "5x4", "crop", "255,0")
-    assert flagged == ImageRecipe((4, 5), "crop", (255, 0), alpha="drop", antialias=False)
+    assert flagged == ImageRecipe((4, 5), "crop", (255, 0), like_canvas=True)
 
 
 @pytest.mark.parametrize("shape", [(5, 6, 3), (3, 5, 6), (5, 6, 4), (5, 6), (30,), (90,)])

@@ -47,7 +47,7 @@ def demo(
     console.print(f"Trained in {time.perf_counter() - start:.1f} s.")
     model.labels = [str(digit) for digit in range(10)]
     # Light ink on a dark ground, as the digits are stored.
-    ImageRecipe((8, 8), "pad", (0.0, 1.0), channels=1, alpha="drop").store_in(model)
+    ImageRecipe((8, 8), "pad", (0.0, 1.0), channels=1, like_canvas=True).store_in(model)
     model.save(folder)
     console.print(f"Saved {folder / 'model.json'}, which tf.loadLayersModel opens in a browser.")
 

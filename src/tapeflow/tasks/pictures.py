@@ -1,6 +1,7 @@
 """Photos as people have them, made upright, 8-bit sRGB and the size that a model takes."""
 
 import io
+import math
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO, Literal
@@ -38,14 +39,16 @@ def read_picture(file: Path | BinaryIO, size: Size | None = None) -> Image.Image
             return image.convert("RGB") if is_opaque else image
 
 
-def fitted(image: Image.Image, size: Size, resize: Resize, antialias: bool = True) -> Image.Image:
+def fitted(
+    image: Image.Image, size: Size, resize: Resize, like_canvas: bool = False
+) -> Image.Image:
     """Return the image at `size`. "crop" keeps its middle, and "pad" adds black bars."""
     height, width = size
 
     def resized(sides: tuple[int, int], box: _Box = (0, 0, *image.size)) -> Image.Image:
-        if antialias:
-            return image.resize(sides, Image.Resampling.BILINEAR, box)
-        return _sampled(image, sides, box)
+        if like_canvas:
+            return _as_on_canvas(image, sides, box)
+        return image.resize(sides, Image.Resampling.BILINEAR, box)
 
     if resize == "stretch":
         return resized((width, height))
@@ -55,8 +58,8 @@ def fitted(image: Image.Image, size: Size, resize: Resize, antialias: bool = Tru
         canvas.paste(resized((right - left, bottom - top)), (left, top))
         return canvas
     # Teachable Machine scales up to whole pixels, and cuts at a whole pixel of the result.
-    covered_width = max(width, -(-image.width * height // image.height))
-    covered_height = max(height, -(-image.height * width // image.width))
+    scale = max(width / image.width, height / image.height)
+    covered_width, covered_height = (math.ceil(side * scale) for side in image.size)
     left, top = (covered_width - width) // 2, (covered_height - height) // 2
     box = (
         left * image.width / covered_width,
@@ -76,14 +79,17 @@ def padded_box(image: Image.Image, size: Size) -> tuple[int, int, int, int]:
     return left, top, left + inner_width, top + inner_height
 
 
-def _sampled(image: Image.Image, sides: tuple[int, int], box: _Box) -> Image.Image:
-    """Blend the four nearest pixels. Pillow's `transform` rounds down, which speckles white."""
+def _as_on_canvas(image: Image.Image, sides: tuple[int, int], box: _Box) -> Image.Image:
+    """Halve the image while it is twice too large, then blend each pixel's four nearest."""
     if image.mode == "RGBA":
-        return _sampled(image.convert("RGBa"), sides, box).convert("RGBA")
-    pixels = np.asarray(image)
+        return _as_on_canvas(image.convert("RGBa"), sides, box).convert("RGBA")
+    excess = min((box[2] - box[0]) / sides[0], (box[3] - box[1]) / sides[1])
+    factor = 2 ** int(math.log2(max(excess, 1)))
+    pixels = np.asarray(image.reduce(factor))
     for axis, count, (start, stop) in ((0, sides[1], box[1::2]), (1, sides[0], box[::2])):
         last = pixels.shape[axis] - 1
-        centres = (start + (np.arange(count) + 0.5) * (stop - start) / count - 0.5).clip(0, last)
+        centres = start + (np.arange(count) + 0.5) * (stop - start) / count
+        centres = (centres / factor - 0.5).clip(0, last)
         before = centres.astype(int)
         share = np.expand_dims(centres - before, (1 - axis, 2)).astype(np.float32)
         first, second = (pixels.take(index, axis, mode="clip") for index in (before, before + 1))

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, NamedTuple, get_args
+from typing import BinaryIO, NamedTuple, get_args
 
 import numpy as np
 from PIL import Image
@@ -16,11 +16,7 @@ from tapeflow.models.model import Model
 from tapeflow.tasks.pictures import Resize, Size, fitted, read_picture
 from tapeflow.tasks.pixel_ranges import Range, likely_range
 
-# "white" lays a picture on white, as people see it. "drop" does what a browser's canvas does: it
-# keeps the colours, and what is wholly transparent is black.
-Alpha = Literal["white", "drop"]
-
-# A saved format: {"height", "width", "resize", "range", "alpha", "antialias"}, all optional.
+# A saved format: {"height", "width", "resize", "range", "canvas"}, all optional.
 _KEY = "imageInput"
 # Teachable Machine divides by 127 and subtracts 1, so white is a little over 1.
 _TEACHABLE_RANGE = (-1.0, 255 / 127 - 1)
@@ -45,29 +41,25 @@ class ImageRecipe:
     dtype: str = "float32"
     # A line for each default that was assumed.
     assumed: tuple[str, ...] = ()
-    alpha: Alpha = "white"
     # Whether the sample is one row of all the values.
     is_flat: bool = False
-    # Without it, a pixel blends only its four nearest, as on a browser's canvas.
-    antialias: bool = True
+    # A browser's canvas resizes less smoothly, and makes what is wholly transparent black.
+    # Otherwise a picture is laid on white, as people see it.
+    like_canvas: bool = False
 
     def read(self, file: Path | BinaryIO) -> Array:
         """Return one sample, with no batch axis. A file that is no picture raises ValueError."""
-        return self.sample(self.picture(file))
-
-    def picture(self, file: Path | BinaryIO) -> Image.Image:
-        return read_picture(file, self.size if self.antialias else None)
+        return self.sample(read_picture(file, self.size))
 
     def sample(self, picture: Image.Image) -> Array:
         """Return the sample for an RGB or RGBA picture."""
         if self.size is not None:
-            picture = fitted(picture, self.size, self.resize, self.antialias)
+            picture = fitted(picture, self.size, self.resize, self.like_canvas)
         picture = picture.convert("RGBA") if self.channels == 4 else picture
         pixels: Array = np.asarray(picture, np.float32)
         if pixels.shape[-1] == 4 != self.channels:
             pixels, opacity = pixels[..., :3], pixels[..., 3:] / 255
-            is_on_white = self.alpha == "white"
-            pixels = 255 + (pixels - 255) * opacity if is_on_white else pixels * (opacity > 0)
+            pixels = pixels * (opacity > 0) if self.like_canvas else 255 + (pixels - 255) * opacity
         if self.channels == 1:
             pixels = (pixels * _BRIGHTNESS).sum(-1, keepdims=True) / 1000
         black, white = self.pixel_range
@@ -82,16 +74,15 @@ class ImageRecipe:
     def store_in(self, model: Model | GraphModel) -> None:
         """Put the recipe in the model's metadata, which `save` writes."""
         size = {} if self.size is None else {"height": self.size[0], "width": self.size[1]}
-        rest = {"resize": self.resize, "range": list(self.pixel_range), "alpha": self.alpha}
-        model._metadata = {**model._metadata, _KEY: {**size, **rest, "antialias": self.antialias}}
+        rest = {"resize": self.resize, "range": list(self.pixel_range), "canvas": self.like_canvas}
+        model._metadata = {**model._metadata, _KEY: {**size, **rest}}
 
 
 class Stated(NamedTuple):
     size: Size | None = None
     resize: Resize | None = None
     pixel_range: Range | None = None
-    alpha: Alpha = "white"
-    antialias: bool = True
+    like_canvas: bool = False
 
 
 class _Layout(NamedTuple):
@@ -140,9 +131,8 @@ def image_recipe(
         layout.has_channel_axis,
         dtype,
         tuple(assumed),
-        stated.alpha,
         layout.is_flat,
-        stated.antialias,
+        stated.like_canvas,
     )
 
 
@@ -194,7 +184,7 @@ def stated_in(metadata: Json) -> Stated:
         is_teachable = metadata.get("packageName") == "@teachablemachine/image"
         if is_teachable or "imageSize" in metadata or "tmVersion" in metadata:
             side = metadata.get("imageSize") or _TEACHABLE_SIDE
-            return Stated(checked_size(side, side), "crop", _TEACHABLE_RANGE, "drop", False)
+            return Stated(checked_size(side, side), "crop", _TEACHABLE_RANGE, like_canvas=True)
     except ValueError as error:
         key = _KEY if _KEY in metadata else "imageSize"
         raise ModelFormatError(
@@ -204,22 +194,19 @@ def stated_in(metadata: Json) -> Stated:
 
 
 def _stored(given: Json) -> Stated:
-    known = {"height", "width", "resize", "range", "alpha", "antialias"}
+    known = {"height", "width", "resize", "range", "canvas"}
     if unknown := sorted(given.keys() - known):
         raise ValueError(f"this version of tapeflow does not know {brief(unknown)}")
-    choices: dict[str, Any] = {"resize": Resize, "alpha": Alpha}
-    for key, kind in choices.items():
-        if key in given and given[key] not in get_args(kind):
-            raise ValueError(f"{key!r} must be one of {list(get_args(kind))}")
-    if not isinstance(given.get("antialias", True), bool):
-        raise ValueError("'antialias' must be true or false")
+    if "resize" in given and given["resize"] not in get_args(Resize):
+        raise ValueError(f"'resize' must be one of {list(get_args(Resize))}")
+    if not isinstance(given.get("canvas", False), bool):
+        raise ValueError("'canvas' must be true or false")
     has_size = "height" in given or "width" in given
     return Stated(
         checked_size(given.get("height"), given.get("width")) if has_size else None,
         given.get("resize"),
         checked_range(given["range"]) if "range" in given else None,
-        given.get("alpha", "white"),
-        given.get("antialias", True),
+        given.get("canvas", False),
     )
 
 

@@ -126,7 +126,7 @@ class Scorer:
         return self._with_pictures(result, [drawn(levels(frame, ends)) for frame in frames], ends)
 
     def _score_picture(self, path: Path, recipe: ImageRecipe) -> Result:
-        picture = recipe.picture(path)
+        picture = read_picture(path, recipe.size)
         if recipe.size is None and (tiled := self._score_in_tiles(str(path), picture, recipe)):
             return tiled
         is_compiled = self.settings.is_compiled and recipe.size is not None

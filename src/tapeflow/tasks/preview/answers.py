@@ -12,7 +12,7 @@ from tapeflow.core.tensor import Tensor, as_tensor
 from tapeflow.formats.fields import Json
 from tapeflow.models.graph_model import GraphModel
 from tapeflow.models.model import Model
-from tapeflow.tasks.pictures import fitted
+from tapeflow.tasks.pictures import fitted, read_picture
 from tapeflow.tasks.preprocessing import ImageRecipe
 from tapeflow.tasks.preview.views import output_view, picture_view
 
@@ -51,7 +51,7 @@ class Answerer:
 
     def _prepare(self, upload: bytes) -> tuple[Array, Json, list[str]]:
         recipe, notes = self._recipe, []
-        picture = recipe.picture(io.BytesIO(upload))
+        picture = read_picture(io.BytesIO(upload), recipe.size)
         if recipe.size is None and (scale := self._longest_side / max(picture.size)) < 1:
             notes.append(f"Reduced from {picture.width} × {picture.height}; --size sets another.")
             width, height = (max(1, round(side * scale)) for side in picture.size)
