@@ -45,7 +45,7 @@ def _fresh_engine(request, doctest_namespace, monkeypatch):
     tf.set_num_threads(threads)
     for registry, entries in registered:
         if registry.entries != entries:
-            registry.entries = entries
+            registry.entries, registry.memo = entries, {}
             registry.version += 1
 
 

@@ -164,3 +164,9 @@ def test_without_onnx_runtime_it_says_that_nothing_was_compared(source, tmp_path
     assert json.loads(result.stdout)["differences"] is None
     assert "were not compared" in result.stderr
     assert (tmp_path / "out/model.onnx").is_file()
+
+
+def test_the_source_is_recognised_behind_a_missing_folder(source, tmp_path):
+    before = contents(tmp_path)
+    assert "holds the model" in refusal(source, source.parent / "missing" / ".." / source.name)
+    assert contents(tmp_path) == before

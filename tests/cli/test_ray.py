@@ -32,7 +32,7 @@ import os, sys, time
 from pathlib import Path
 
 def watch(event, arguments):
-    if event != "open" or "tapeflow.tasks.cluster" not in sys.modules:
+    if event != "open" or "tapeflow.tasks.running.cluster" not in sys.modules:
         return
     path, mode = Path(str(arguments[0])), arguments[1]
     if path.suffix == ".png" and mode == "w":

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import tapeflow as tf
 from tapeflow import layers
 from tapeflow.cli.main import app
-from tapeflow.tasks.preprocessing import image_recipe
+from tapeflow.tasks.images.preprocessing import image_recipe
 from tests.support import assert_close
 from tests.tfjs.judge import predict_all_in_tfjs
 

@@ -3,8 +3,8 @@ import pytest
 
 import tapeflow as tf
 from tapeflow import layers
-from tapeflow.tasks.backbone import cut_backbone
-from tapeflow.tasks.preprocessing import image_recipe
+from tapeflow.tasks.images.preprocessing import image_recipe
+from tapeflow.tasks.retraining.backbone import cut_backbone
 from tests.support import assert_close
 
 

@@ -10,8 +10,8 @@ from PIL import Image, ImageCms
 import tapeflow as tf
 from tapeflow import layers
 from tapeflow.cli.image_options import recipe_from
-from tapeflow.tasks.preprocessing import ImageRecipe, image_recipe
-from tapeflow.tasks.ranking import top_classes
+from tapeflow.tasks.images.preprocessing import ImageRecipe, image_recipe
+from tapeflow.tasks.running.ranking import top_classes
 from tests.support import assert_close
 
 BYTES = ImageRecipe(None, "stretch", (0, 255))

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import soundfile
 
-from tapeflow.tasks.samples import InputSpec, read_arrays, read_text
-from tapeflow.tasks.sounds import read_sound
-from tapeflow.tasks.tables import read_table
+from tapeflow.tasks.running.samples import InputSpec, read_arrays, read_text
+from tapeflow.tasks.running.sounds import read_sound
+from tapeflow.tasks.running.tables import read_table
 from tests.support import assert_close
 
 

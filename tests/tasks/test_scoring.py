@@ -6,9 +6,9 @@ from PIL import Image
 
 import tapeflow as tf
 from tapeflow import layers
-from tapeflow.tasks.preprocessing import ImageRecipe
-from tapeflow.tasks.scoring import Scorer, Settings
-from tapeflow.tasks.tiling import ALIGNMENT, Tiling, run_in_tiles
+from tapeflow.tasks.images.preprocessing import ImageRecipe
+from tapeflow.tasks.running.scoring import Scorer, Settings
+from tapeflow.tasks.running.tiling import ALIGNMENT, Tiling, run_in_tiles
 from tests.support import assert_close
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tapeflow.tasks.softmax_regression import fit_softmax
+from tapeflow.tasks.retraining.softmax_regression import fit_softmax
 
 
 def clusters(rng, counts, spread):

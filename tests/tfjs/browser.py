@@ -9,9 +9,16 @@ from subprocess import PIPE, Popen
 import pytest
 
 from tests.tfjs.judge import HERE, require_tfjs
-from tests.tfjs.test_every_layer import CHROMIUM_FLAGS
 
 TFJS_BUNDLE = HERE / "node_modules/@tensorflow/tfjs/dist/tf.min.js"
+CHROMIUM_FLAGS = [
+    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+    *("--disable-background-networking", "--disable-component-update", "--no-proxy-server"),
+    # The page needs no host by name, and so the browser's own services reach none.
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    # Chromium's sandbox does not start as root.
+    *["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0),
+]
 
 
 @contextmanager

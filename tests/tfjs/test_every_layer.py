@@ -15,17 +15,9 @@ import pytest
 
 import tapeflow as tf
 from tapeflow.formats.layer_configs import LAYER_CLASSES
+from tests.tfjs.browser import CHROMIUM_FLAGS
 from tests.tfjs.every_layer import differs, examples, save_by_default
 from tests.tfjs.judge import HERE, predict_all_in_tfjs, require_tfjs
-
-CHROMIUM_FLAGS = [
-    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update", "--no-proxy-server"),
-    # The page needs no host by name, and so the browser's own services reach none.
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    # Chromium's sandbox does not start as root.
-    *["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0),
-]
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ from tapeflow.data.digits import load_digits
 from tapeflow.formats.loading import load_model
 from tapeflow.layers.symbolic import Input
 from tapeflow.models.sequential import Sequential
-from tapeflow.tasks.preprocessing import ImageRecipe
+from tapeflow.tasks.images.preprocessing import ImageRecipe
 from tapeflow.train import adam
 
 # Four fifths of the digits, rounded to whole batches.

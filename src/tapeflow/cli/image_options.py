@@ -10,8 +10,8 @@ import typer
 if TYPE_CHECKING:
     from tapeflow.models.graph_model import GraphModel
     from tapeflow.models.model import Model
-    from tapeflow.tasks.pictures import Resize
-    from tapeflow.tasks.preprocessing import ImageRecipe
+    from tapeflow.tasks.images.pictures import Resize
+    from tapeflow.tasks.images.preprocessing import ImageRecipe
 
 
 class _Resize(StrEnum):
@@ -46,7 +46,7 @@ def recipe_from(
     model: Model | GraphModel, size: str | None, resize: str | None, pixel_range: str | None
 ) -> ImageRecipe:
     """Return the model's recipe under these flags. The caller prints its `assumed` lines."""
-    from tapeflow.tasks.preprocessing import image_recipe
+    from tapeflow.tasks.images.preprocessing import image_recipe
 
     return image_recipe(
         model,
@@ -57,7 +57,7 @@ def recipe_from(
 
 
 def parsed_range(flag: str, text: str) -> tuple[float, float]:
-    from tapeflow.tasks.preprocessing import checked_range
+    from tapeflow.tasks.images.preprocessing import checked_range
 
     try:
         return checked_range([float(end) for end in text.split(",")])
@@ -68,7 +68,7 @@ def parsed_range(flag: str, text: str) -> tuple[float, float]:
 
 
 def parsed_size(text: str) -> tuple[int, int]:
-    from tapeflow.tasks.preprocessing import checked_size
+    from tapeflow.tasks.images.preprocessing import checked_size
 
     width, cross, height = text.lower().replace("×", "x").partition("x")
     if not width.strip().isdecimal() or (cross and not height.strip().isdecimal()):

@@ -1,5 +1,6 @@
 """The list of commands, and the rule that a failure is one line and a status."""
 
+import io
 import os
 import sys
 import warnings
@@ -19,6 +20,9 @@ _EXPECTED = (OSError, ValueError, TypeError, IndexError, ImportError, FloatingPo
 
 class _Commands(TyperGroup):
     def main(self, *args: Any, **options: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A label may hold characters that the terminal's encoding lacks.
+            sys.stdout.reconfigure(errors="backslashreplace")
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = lambda message, *_: note(f"warning: {message}")

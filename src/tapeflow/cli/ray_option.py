@@ -15,7 +15,7 @@ from typer.core import TyperCommand
 from tapeflow.cli import terminal
 
 if TYPE_CHECKING:
-    from tapeflow.tasks.scoring import Result, Scorer
+    from tapeflow.tasks.running.scoring import Result, Scorer
 
 RayOption = Annotated[
     str | None,
@@ -48,7 +48,7 @@ class CommandWithRay(TyperCommand):
 def results_from_ray(
     scorer: Scorer, files: Sequence[Path], address: str
 ) -> Iterator[Iterator[Result]]:
-    from tapeflow.tasks.cluster import scoring_on_ray
+    from tapeflow.tasks.running.cluster import scoring_on_ray
 
     with _native_logs_muted(), ExitStack() as session:
         with terminal.progress("Starting Ray"):
@@ -78,6 +78,6 @@ def _native_logs_muted() -> Iterator[None]:
 
 def _is_address(word: str) -> bool:
     """A folder named auto is an input, or it would silently go unscored."""
-    from tapeflow.tasks.ray_session import is_address
+    from tapeflow.tasks.running.ray_session import is_address
 
     return is_address(word) and not os.path.lexists(word)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import os
-import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
 from itertools import chain
@@ -24,9 +23,9 @@ from tapeflow.cli.image_options import (
 from tapeflow.cli.ray_option import RayOption, results_from_ray
 
 if TYPE_CHECKING:
-    from tapeflow.tasks.reports import Report
-    from tapeflow.tasks.result_files import Write
-    from tapeflow.tasks.scoring import Result
+    from tapeflow.tasks.running.reports import Report
+    from tapeflow.tasks.running.result_files import Write
+    from tapeflow.tasks.running.scoring import Result
 
 _PICTURE_FOLDER = Path("tapeflow-output")
 
@@ -96,12 +95,17 @@ def run(
 ) -> None:
     """Run a model on pictures, arrays, tables, sounds or text."""
     from tapeflow.formats.loading import load_model
-    from tapeflow.tasks.input_files import find_files, kind_of
+    from tapeflow.tasks.images.preprocessing import takes_pictures
     from tapeflow.tasks.predicting import MANY_CALLS
-    from tapeflow.tasks.preprocessing import takes_pictures
-    from tapeflow.tasks.reports import Report, read_labels
-    from tapeflow.tasks.result_files import check_fits, data_writer, is_for_pictures, picture_writer
-    from tapeflow.tasks.scoring import Scorer, Settings, takes_text
+    from tapeflow.tasks.running.input_files import find_files, kind_of
+    from tapeflow.tasks.running.reports import Report, read_labels
+    from tapeflow.tasks.running.result_files import (
+        check_fits,
+        data_writer,
+        is_for_pictures,
+        picture_writer,
+    )
+    from tapeflow.tasks.running.scoring import Scorer, Settings, takes_text
 
     if not inputs and not texts:
         raise typer.BadParameter("give at least one INPUT, or --text.")
@@ -205,15 +209,10 @@ def _print(
             record = {"file": result.file, "picture": str(path), "width": width, "height": height}
             terminal.print_json(record)
         else:
-            _print_line(f"{result.file}: wrote {path}, {width}x{height}")
+            print(terminal.plain(f"{result.file}: wrote {path}, {width}x{height}"))
     if as_json:
         for record in report.records(result):
             terminal.print_json(record)
     elif prints_values:
         for line in report.lines(result):
-            _print_line(line)
-
-
-def _print_line(line: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    print(terminal.plain(line).encode(encoding, "backslashreplace").decode(encoding))
+            print(terminal.plain(line))

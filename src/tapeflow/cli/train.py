@@ -13,8 +13,8 @@ from tapeflow.cli.confusion import confusion_lines
 from tapeflow.cli.image_options import RangeOption, ResizeOption, SizeOption, recipe_from
 
 if TYPE_CHECKING:
-    from tapeflow.tasks.backbone import Backbone
-    from tapeflow.tasks.retraining import Outcome
+    from tapeflow.tasks.retraining.backbone import Backbone
+    from tapeflow.tasks.retraining.transfer import Outcome
 
 _FINE_TUNING_RATE = 1e-5
 
@@ -59,9 +59,9 @@ def train(
 ) -> None:
     """Teach a trained image model your own classes, from a folder of pictures for each."""
     from tapeflow.formats.loading import load_model
-    from tapeflow.tasks.backbone import cut_backbone
-    from tapeflow.tasks.class_folders import find_classes
-    from tapeflow.tasks.retraining import Settings, check_output, retrain, with_size
+    from tapeflow.tasks.retraining.backbone import cut_backbone
+    from tapeflow.tasks.retraining.class_folders import find_classes
+    from tapeflow.tasks.retraining.transfer import Settings, check_output, retrain, with_size
 
     if not 0 <= validation_split < 1:
         raise ValueError(

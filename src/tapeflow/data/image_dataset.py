@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 from tapeflow.core.tensor import Tensor, as_tensor
+from tapeflow.core.user_warnings import warn_user
 from tapeflow.data.dataset import Dataset
 from tapeflow.data.image_files import IMAGE_SUFFIXES, read_image
 from tapeflow.data.shuffling import generator_per_pass, new_generator
@@ -123,10 +123,9 @@ def classes_in(op: str, path: str | os.PathLike[str]) -> dict[str, list[Path]]:
         if not paths:
             raise ValueError(f"{op}: {root / label} has no images. Add some, or remove it.")
     if loose := [entry.name for entry in entries if _is_image(entry)]:
-        warnings.warn(
+        warn_user(
             f"{op}: left out {len(loose)} images in {root} that are in no class's folder, such "
-            f"as {loose[0]}",
-            stacklevel=3,
+            f"as {loose[0]}"
         )
     return classes
 

@@ -60,12 +60,14 @@ def write_zip(path: Path, files: ModelFiles) -> None:
         draft.replace(path)
 
 
-def write_file(path: Path, content: bytes) -> None:
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Give a file that takes the place of `path` once the block has succeeded."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = _draft_of(path)
     with _removed_on_failure() as written:
         with _new_file(draft, written) as file:
-            file.write(content)
+            yield file
         draft.replace(path)
 
 

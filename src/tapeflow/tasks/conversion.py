@@ -11,18 +11,16 @@ from tapeflow.core.dtypes import Array, Shape
 from tapeflow.core.random_state import set_seed
 from tapeflow.core.user_warnings import warn_user
 from tapeflow.formats.export.refusal import ExportError
-from tapeflow.formats.fields import Json
-from tapeflow.formats.folder import ModelFolder
 from tapeflow.formats.loading import model_in, open_files
 from tapeflow.formats.onnx.function import export_onnx
 from tapeflow.formats.quantization import Quantization
-from tapeflow.formats.source import Source
 from tapeflow.formats.tfjs_limits import tfjs_problems
 from tapeflow.formats.writing import checked_target, copy_saved_model
 from tapeflow.models.graph_model import GraphModel
 from tapeflow.models.model import Model
 from tapeflow.tasks.comparison import Difference, difference
 from tapeflow.tasks.inspection import InTfjs, Size, grouped, judge_for_tfjs, size_of
+from tapeflow.tasks.overwriting import holds_model
 from tapeflow.tasks.trials import (
     SEED,
     Lengths,
@@ -72,8 +70,8 @@ def convert_model(
     with open_files(location) as files:
         document = files.document()
         model = model_in(document, files)
-        sources = list(_source_files(location, document, files))
-    _check_keeps(target, sources)
+    if holds_model(target, location):
+        raise ValueError(f"{target} holds the model that is to be converted; choose another OUT")
     kind, reasons = _format(model, to)
     if model.optimizer is not None:
         warn_user("the optimizer's state is left out, so the result is for predicting")
@@ -120,22 +118,6 @@ def _target(out: str, to: Format | None, quantize: str | None) -> tuple[Path, Fo
     if quantize is not None:
         raise ValueError("--quantize is for TF.js's formats; ONNX is written in float32")
     return (target if suffix == ".onnx" else target / "model.onnx"), "onnx"
-
-
-def _source_files(location: str, document: Json, files: Source) -> Iterator[Path]:
-    yield Path(location.removeprefix("file://")).expanduser()
-    if isinstance(files, ModelFolder):
-        shards = (
-            name for group in document.get("weightsManifest") or () for name in group["paths"]
-        )
-        for path in (files.json_path, *map(files.shard_path, shards)):
-            # Where a link points is the model's too.
-            yield from (path, path.parent, path.resolve().parent)
-
-
-def _check_keeps(target: Path, sources: Sequence[Path]) -> None:
-    if target.exists() and any(x.exists() and target.samefile(x) for x in sources):
-        raise ValueError(f"{target} holds the model that is to be converted; choose another OUT")
 
 
 def _format(model: Model | GraphModel, to: Format | None) -> tuple[Format, list[str]]:

@@ -27,7 +27,7 @@ from tapeflow.formats.tfjs_limits import tfjs_problems
 from tapeflow.formats.weights import Entry, read_manifest
 from tapeflow.models.graph_model import GraphModel
 from tapeflow.models.model import Model
-from tapeflow.tasks.preprocessing import stated_in
+from tapeflow.tasks.images.preprocessing import stated_in
 
 
 class InTfjs(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 import tapeflow as tf
-from tapeflow.tasks.preprocessing import image_recipe
+from tapeflow.tasks.images.preprocessing import image_recipe
 from tapeflow.tasks.preview.model_files import load_with_files
 from tapeflow.tasks.preview.server import listen
 from tapeflow.tasks.preview.site import preview_site

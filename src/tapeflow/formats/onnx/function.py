@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tapeflow.core.context import unobserved
 from tapeflow.core.extras import import_extra
-from tapeflow.formats.destinations import write_file
+from tapeflow.formats.destinations import replacing
 from tapeflow.models.graph_model import GraphModel
 from tapeflow.models.model import Model
 
@@ -36,4 +36,6 @@ def export_onnx(model: Model | GraphModel, path: str | os.PathLike[str]) -> None
     from tapeflow.formats.onnx.document import model_as_onnx
 
     with unobserved():
-        write_file(target, model_as_onnx(model))
+        content = model_as_onnx(model)
+    with replacing(target) as file:
+        file.write(content)

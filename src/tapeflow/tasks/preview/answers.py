@@ -12,8 +12,8 @@ from tapeflow.core.tensor import Tensor, as_tensor
 from tapeflow.formats.fields import Json
 from tapeflow.models.graph_model import GraphModel
 from tapeflow.models.model import Model
-from tapeflow.tasks.pictures import fitted, read_picture
-from tapeflow.tasks.preprocessing import ImageRecipe
+from tapeflow.tasks.images.pictures import fitted, read_picture
+from tapeflow.tasks.images.preprocessing import ImageRecipe
 from tapeflow.tasks.preview.views import output_view, picture_view
 
 # A model's third call with a shape is the first that neither runs eagerly nor compiles.

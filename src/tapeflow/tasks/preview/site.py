@@ -8,7 +8,7 @@ from tapeflow.formats.fields import Json
 from tapeflow.formats.source import without_secrets
 from tapeflow.models.graph_model import GraphModel
 from tapeflow.models.model import Model
-from tapeflow.tasks.preprocessing import ImageRecipe
+from tapeflow.tasks.images.preprocessing import ImageRecipe
 from tapeflow.tasks.preview.answers import Answerer
 from tapeflow.tasks.preview.server import MOST_UPLOAD_BYTES, File, Site, json_file
 

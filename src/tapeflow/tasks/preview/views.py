@@ -2,8 +2,8 @@
 
 from tapeflow.core.dtypes import Array
 from tapeflow.formats.fields import Json
-from tapeflow.tasks.drawing import as_pixels, likely_output_range
-from tapeflow.tasks.pixel_ranges import Range
+from tapeflow.tasks.images.drawing import as_pixels, likely_output_range
+from tapeflow.tasks.images.pixel_ranges import Range
 
 
 def output_view(y: Array, labels: list[str] | None, input_range: Range) -> Json:

@@ -12,7 +12,7 @@ from tapeflow.core.dtypes import Array
 from tapeflow.data.csv_numbers import NumberReader, readings
 from tapeflow.data.csv_rows import CsvFile, Row
 from tapeflow.formats.fields import brief
-from tapeflow.tasks.samples import InputSpec, Places, Samples, converted, only_input
+from tapeflow.tasks.running.samples import InputSpec, Places, Samples, converted, only_input
 
 
 class _Table(CsvFile):

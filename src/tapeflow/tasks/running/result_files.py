@@ -12,12 +12,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from tapeflow.formats.destinations import _draft_of, _removed_on_failure
+from tapeflow.formats.destinations import replacing
 from tapeflow.models.graph_model import GraphModel
 from tapeflow.models.model import Model
 from tapeflow.tasks.predicting import Outputs
-from tapeflow.tasks.reports import Report
-from tapeflow.tasks.scoring import Result
+from tapeflow.tasks.running.reports import Report
+from tapeflow.tasks.running.scoring import Result
 
 # Takes a result, and returns any pictures' paths. ValueError means that this result does not fit.
 Write = Callable[[Result], list[Path]]
@@ -88,7 +88,7 @@ def picture_writer(
             kind = _PICTURE_FORMATS[path.suffix.lower()]
             if kind == "JPEG" and picture.mode == "RGBA":
                 raise ValueError("the result has transparency, which a JPEG cannot hold")
-            with _replacing(path) as file:
+            with replacing(path) as file:
                 picture.save(file, kind, **_PICTURE_OPTIONS.get(kind, {}))
             written.add(path)
         return paths
@@ -106,7 +106,7 @@ def data_writer(
     _check_is_no_input(output, set(map(_identity, kept)))
     suffix, count = output.suffix.lower(), 0
     try:
-        with _replacing(output) as file:
+        with replacing(output) as file:
             arrays = _Arrays(suffix)
             table = _Table(report)
 
@@ -213,13 +213,3 @@ def _identity(path: Path) -> tuple[int, int] | None:
 def _check_is_no_input(path: Path, inputs: set[tuple[int, int] | None]) -> None:
     if (identity := _identity(path)) is not None and identity in inputs:
         raise ValueError(f"{path} is an input, and would be overwritten: name another with -o")
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with _removed_on_failure() as drafts:
-        drafts.append(_draft_of(path))
-        with drafts[0].open("xb") as file:
-            yield file
-        drafts[0].replace(path)

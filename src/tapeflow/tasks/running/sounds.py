@@ -8,7 +8,7 @@ import numpy as np
 
 from tapeflow.core.dtypes import Array
 from tapeflow.core.extras import import_extra
-from tapeflow.tasks.samples import InputSpec, Places, Samples, only_input
+from tapeflow.tasks.running.samples import InputSpec, Places, Samples, only_input
 
 _PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
 # Sizes that a recorder leaves in the header when it writes to a pipe.

@@ -14,8 +14,8 @@ from tapeflow.core.dtypes import Array
 from tapeflow.data.prefetching import prefetched
 from tapeflow.models.graph_model import GraphModel
 from tapeflow.models.model import Model
+from tapeflow.tasks.images.preprocessing import ImageRecipe
 from tapeflow.tasks.predicting import MANY_CALLS, predict_once
-from tapeflow.tasks.preprocessing import ImageRecipe
 
 # From a description and a total, to the function that counts what is done.
 Progress: TypeAlias = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]

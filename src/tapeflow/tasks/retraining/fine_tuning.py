@@ -11,8 +11,8 @@ from tapeflow.data.prefetching import prefetched
 from tapeflow.layers.symbolic import Input
 from tapeflow.models.callbacks import Callback, Logs
 from tapeflow.models.model import Model
-from tapeflow.tasks.picture_outputs import Progress
-from tapeflow.tasks.preprocessing import ImageRecipe
+from tapeflow.tasks.images.preprocessing import ImageRecipe
+from tapeflow.tasks.retraining.picture_outputs import Progress
 from tapeflow.train import adam, cosine_decay
 
 

@@ -4,8 +4,8 @@ import numpy as np
 from PIL import Image
 
 from tapeflow.core.dtypes import Array
-from tapeflow.tasks.pictures import Resize, Size, padded_box
-from tapeflow.tasks.pixel_ranges import BYTES, SIGNED, UNIT, Range
+from tapeflow.tasks.images.pictures import Resize, Size, padded_box
+from tapeflow.tasks.images.pixel_ranges import BYTES, SIGNED, UNIT, Range
 
 # Below this, a grid is more likely to be keypoints or boxes.
 _SHORTEST_SIDE = 8

@@ -11,16 +11,23 @@ from PIL import Image
 from tapeflow.core.dtypes import Array
 from tapeflow.models.graph_model import GraphModel
 from tapeflow.models.model import Model
-from tapeflow.tasks.drawing import as_pixels, drawn, laid_over, levels, likely_output_range
-from tapeflow.tasks.input_files import kind_of
-from tapeflow.tasks.pictures import read_picture
-from tapeflow.tasks.pixel_ranges import Range, trial_picture
+from tapeflow.tasks.images.drawing import as_pixels, drawn, laid_over, levels, likely_output_range
+from tapeflow.tasks.images.pictures import read_picture
+from tapeflow.tasks.images.pixel_ranges import Range, trial_picture
+from tapeflow.tasks.images.preprocessing import ImageRecipe, image_recipe, refuse_teachable_features
 from tapeflow.tasks.predicting import Outputs, predict_samples
-from tapeflow.tasks.preprocessing import ImageRecipe, image_recipe, refuse_teachable_features
-from tapeflow.tasks.samples import InputSpec, Places, Samples, read_arrays, read_text, text_samples
-from tapeflow.tasks.sounds import read_sound
-from tapeflow.tasks.tables import read_table
-from tapeflow.tasks.tiling import ALIGNMENT, Tiling, find_tiling, is_large, run_in_tiles
+from tapeflow.tasks.running.input_files import kind_of
+from tapeflow.tasks.running.samples import (
+    InputSpec,
+    Places,
+    Samples,
+    read_arrays,
+    read_text,
+    text_samples,
+)
+from tapeflow.tasks.running.sounds import read_sound
+from tapeflow.tasks.running.tables import read_table
+from tapeflow.tasks.running.tiling import ALIGNMENT, Tiling, find_tiling, is_large, run_in_tiles
 
 _TRIAL_SIDE = 64
 

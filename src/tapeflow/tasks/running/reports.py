@@ -9,9 +9,9 @@ import numpy as np
 from tapeflow.core.dtypes import Array
 from tapeflow.core.user_warnings import warn_user
 from tapeflow.tasks.predicting import Outputs
-from tapeflow.tasks.ranking import top_classes
-from tapeflow.tasks.samples import utf8_text
-from tapeflow.tasks.scoring import Result
+from tapeflow.tasks.running.ranking import top_classes
+from tapeflow.tasks.running.samples import utf8_text
+from tapeflow.tasks.running.scoring import Result
 
 _SHOWN_CLASSES = 3
 _MOST_SHOWN_VALUES = 64

@@ -21,8 +21,8 @@ from tapeflow.core.backend import get_backend, set_backend
 from tapeflow.core.extras import import_extra
 from tapeflow.core.user_warnings import warn_user
 from tapeflow.core.version import __version__
-from tapeflow.tasks.ray_session import ray_session
-from tapeflow.tasks.scoring import Result, Scorer
+from tapeflow.tasks.running.ray_session import ray_session
+from tapeflow.tasks.running.scoring import Result, Scorer
 
 # Decoding a file takes one thread, so many small workers beat a few large ones.
 _CPUS_PER_WORKER = 1

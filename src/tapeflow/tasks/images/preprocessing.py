@@ -13,8 +13,8 @@ from tapeflow.core.errors import ModelFormatError
 from tapeflow.formats.fields import Json, brief, expect
 from tapeflow.models.graph_model import GraphModel
 from tapeflow.models.model import Model
-from tapeflow.tasks.pictures import Resize, Size, fitted, read_picture
-from tapeflow.tasks.pixel_ranges import Range, likely_range
+from tapeflow.tasks.images.pictures import Resize, Size, fitted, read_picture
+from tapeflow.tasks.images.pixel_ranges import Range, likely_range
 
 # A saved format: {"height", "width", "resize", "range", "canvas"}, all optional.
 _KEY = "imageInput"

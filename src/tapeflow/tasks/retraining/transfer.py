@@ -10,17 +10,17 @@ import numpy as np
 
 from tapeflow.core.dtypes import Array
 from tapeflow.core.user_warnings import warn_user
-from tapeflow.formats.folder import find_model_json
 from tapeflow.formats.loading import load_model
 from tapeflow.formats.writing import checked_target
 from tapeflow.models.graph_model import GraphModel
 from tapeflow.models.model import Model
-from tapeflow.tasks.backbone import Backbone
-from tapeflow.tasks.class_folders import Classes, hold_out, readable_classes
-from tapeflow.tasks.fine_tuning import fine_tune
-from tapeflow.tasks.picture_outputs import PictureOutputs, Progress, picture_outputs
-from tapeflow.tasks.preprocessing import ImageRecipe, image_recipe
-from tapeflow.tasks.softmax_regression import fit_softmax
+from tapeflow.tasks.images.preprocessing import ImageRecipe, image_recipe
+from tapeflow.tasks.overwriting import holds_model
+from tapeflow.tasks.retraining.backbone import Backbone
+from tapeflow.tasks.retraining.class_folders import Classes, hold_out, readable_classes
+from tapeflow.tasks.retraining.fine_tuning import fine_tune
+from tapeflow.tasks.retraining.picture_outputs import PictureOutputs, Progress, picture_outputs
+from tapeflow.tasks.retraining.softmax_regression import fit_softmax
 
 _USUAL_SIDE = 224
 _FEW_FEATURES = 8
@@ -73,7 +73,7 @@ def check_output(output: str, base: str, folder: Path) -> Path:
     """Return where to save, or raise if that would fail or would spoil an input."""
     target = checked_target(output)
     real = target.resolve()
-    if any(real.exists() and real.samefile(place) for place in _places_of(base)):
+    if holds_model(target, base):
         raise ValueError(f"train: {target} holds the base model. Choose another --output.")
     if real.is_relative_to(folder.expanduser().resolve()):
         raise ValueError(f"train: {target} is among the pictures. Choose another --output.")
@@ -85,15 +85,6 @@ def check_output(output: str, base: str, folder: Path) -> Path:
         cause = error.strerror if nearest.is_dir() else f"{nearest} is not a folder"
         raise OSError(f"train: cannot write {target}: {cause}") from None
     return target
-
-
-def _places_of(base: str) -> list[Path]:
-    """Return each path at which a saved model would replace `base`, or hide it."""
-    path = Path(base.removeprefix("file://")).expanduser()
-    if "://" in base.removeprefix("file://") or not path.exists():
-        return []
-    file = find_model_json(path) if path.is_dir() else path
-    return [path] if file.suffix.lower() == ".zip" else [path, file.parent, file.resolve().parent]
 
 
 def with_size(recipe: ImageRecipe) -> ImageRecipe:

@@ -12,8 +12,8 @@ from tapeflow.layers.base import Layer
 from tapeflow.layers.symbolic import Input, SymbolicTensor
 from tapeflow.models.graph_model import GraphModel
 from tapeflow.models.model import Model
-from tapeflow.tasks.model_steps import Step, Steps, steps_of
-from tapeflow.tasks.preprocessing import ImageRecipe
+from tapeflow.tasks.images.preprocessing import ImageRecipe
+from tapeflow.tasks.retraining.model_steps import Step, Steps, steps_of
 
 
 @dataclass(frozen=True)

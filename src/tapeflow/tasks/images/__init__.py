@@ -1,0 +1,1 @@
+"""Pictures as a model's input and as its output."""

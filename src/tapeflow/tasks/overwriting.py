@@ -1,0 +1,22 @@
+"""Keeping a command's output from replacing the model that it reads."""
+
+from pathlib import Path
+
+from tapeflow.formats.folder import ModelFolder
+from tapeflow.formats.loading import open_files
+
+
+def holds_model(target: Path, location: str) -> bool:
+    """Whether a model saved at `target` would replace or hide files of the one at `location`."""
+    path, real = Path(location.removeprefix("file://")).expanduser(), target.resolve()
+    if not real.exists() or not path.exists():
+        return False
+    places = [path]
+    with open_files(location) as files:
+        if isinstance(files, ModelFolder):
+            groups = files.document().get("weightsManifest") or ()
+            shards = (files.shard_path(name) for group in groups for name in group["paths"])
+            for file in (files.json_path, *shards):
+                # Where a link points is the model's too.
+                places += [file, file.parent, file.resolve().parent]
+    return any(place.exists() and real.samefile(place) for place in places)

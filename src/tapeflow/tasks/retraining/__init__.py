@@ -1,0 +1,1 @@
+"""Transfer learning on a folder of pictures per class."""
