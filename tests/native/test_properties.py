@@ -185,6 +185,9 @@ def test_random_programs(data, rows, columns):
         (tf.matmul, [(3, 8192), (8192, 17)]),
         (tf.matmul, [(50, 70), (70, 1100)]),
         (lambda x, w: tf.conv2d(x, w, 1, "same"), [(8, 24, 24, 2), (3, 3, 2, 5)]),
+        (lambda x, w: tf.conv2d(x, w, 1, "same"), [(3, 11, 13, 19), (2, 3, 19, 70)]),
+        (lambda x, w: tf.conv2d(x, w, 2, "valid"), [(5, 37, 61, 64), (1, 1, 64, 33)]),
+        (lambda x, y: tf.matmul(x, y, True), [(2, 301, 101), (2, 301, 9)]),
         (lambda x, w: tf.depthwise_conv2d(x, w, 1, "same"), [(2, 9, 11, 300), (3, 3, 300, 1)]),
     ],
 )

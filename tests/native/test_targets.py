@@ -48,6 +48,10 @@ def deep_convolution(x):
     return tf.relu(tf.conv2d(x, weights(3, 3, 64, 67), 1, "same"))
 
 
+def filter_gradient(x):
+    return tf.grad(lambda w: tf.conv2d(x, w, 2, "same"))(weights(3, 3, 17, 5)) / 100
+
+
 def rearrangements(x):
     places = tf.argmax(x[0], 0)
     gathered = tf.value_and_grad(lambda x: tf.sin(tf.gather(x, places, 1)))(x)
@@ -58,6 +62,7 @@ def rearrangements(x):
 # Between them, these need every generator.
 SAMPLES = {
     gradients: (2, 7, 7, 5),
+    filter_gradient: (3, 20, 20, 17),
     bottleneck: (1, 112, 112, 16),
     deep_convolution: (1, 27, 29, 64),
     rearrangements: (2, 35, 37),

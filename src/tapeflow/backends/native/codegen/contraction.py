@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.formula import Epilogue
 from tapeflow.backends.native.codegen.operands import Arguments, Operand, Size
-from tapeflow.backends.native.codegen.tiles import Tile
+from tapeflow.backends.native.codegen.tiles import Tile, edge_masks, stays_in_one_run
 from tapeflow.backends.native.codegen.values import Int, Vector
 
 
@@ -70,13 +70,9 @@ class ContractionKernel:
                     self._emit_tile(args, batch, first_row, tile, panel, [None] * self.tile_vectors)
             if rest != 0:
                 with k.when(k.test(panel, "==", whole_panels)):
-                    self._emit_tile(args, batch, first_row, tile, panel, self._edge_masks(k, rest))
-
-    def _edge_masks(self, k: Builder, rest: Int) -> list[Vector | None]:
-        if not isinstance(rest, int):
-            return [k.first_lanes(rest - v * k.lanes) for v in range(self.tile_vectors)]
-        counts = range(rest, 0, -k.lanes)
-        return [None if count >= k.lanes else k.first_lanes(count) for count in counts]
+                    self._emit_tile(
+                        args, batch, first_row, tile, panel, edge_masks(k, rest, self.tile_vectors)
+                    )
 
     def _emit_tile(
         self,
@@ -103,12 +99,8 @@ class ContractionKernel:
                 (b_row + vector * lanes).load(mask=None if self.is_packed else mask)
                 for vector, mask in enumerate(masks)
             ]
-            for row, a_row in enumerate(a_rows):
-                value = args.at_depth(self.a, a_row, indices).load(stride=0)
-                for vector, weight in enumerate(weights):
-                    tile.add_product(row, vector, value, weight)
+            tile.add_products([args.at_depth(self.a, row, indices) for row in a_rows], weights)
         tile.finish(self.epilogue)
 
     def _is_even(self, operand: Operand) -> bool:
-        sizes = (self.rows, operand.rows[-1][0])
-        return all(isinstance(size, int) and size % self.tile_rows == 0 for size in sizes)
+        return stays_in_one_run(operand, self.rows, self.tile_rows)

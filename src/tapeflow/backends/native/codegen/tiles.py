@@ -1,9 +1,11 @@
 """A block of sums held in registers, which convolutions and matrix products share."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 
+from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.formula import Epilogue
-from tapeflow.backends.native.codegen.operands import Arguments, Operand
+from tapeflow.backends.native.codegen.operands import Arguments, Operand, Size
 from tapeflow.backends.native.codegen.pointers import Pointer
 from tapeflow.backends.native.codegen.values import Int, Vector
 
@@ -39,27 +41,62 @@ class Tile:
         first = self._args.at_row(operand, self._first_row)
         return [self._pointer(operand, first, row) for row in range(self._rows)]
 
+    def add_products(self, values: Sequence[Pointer], weights: Sequence[Vector]) -> None:
+        """Add each row's one value times each column's vector."""
+        for row, pointer in enumerate(values):
+            value = pointer.load(stride=0)
+            for vector, weight in enumerate(weights):
+                self.add_product(row, vector, value, weight)
+
+    def add_to(self, memory: Pointer) -> None:
+        for index, total in enumerate(chain(*self._sums)):
+            place = memory + index * self._args.k.lanes
+            place.store(place.load() + total.value)
+
     def finish(self, epilogue: Epilogue) -> None:
         """Run the epilogue while the sums are in registers, which saves a pass over the output."""
+        k = self._args.k
+        if epilogue.formula.cost <= _LONGEST_UNROLLED_EPILOGUE:
+            first = epilogue.at_row(self._args, self._first_row)
+            for row, totals in enumerate(self._sums):
+                self._write(epilogue, first, row, [total.value for total in totals])
+            return
+        spilled = k.scratch(self._rows * len(self._masks))
+        for index, total in enumerate(chain(*self._sums)):
+            (spilled + index * k.lanes).store(total.value)
+        self.finish_from(spilled, epilogue)
+
+    def finish_from(self, memory: Pointer, epilogue: Epilogue) -> None:
+        """Run the epilogue on sums that lie in memory, row after row."""
         k, width = self._args.k, len(self._masks)
         first = epilogue.at_row(self._args, self._first_row)
-
-        def write(row: Int, sums: list[Vector]) -> None:
-            pointers = {operand: self._pointer(operand, at, row) for operand, at in first.items()}
-            for vector, (total, mask) in enumerate(zip(sums, self._masks, strict=True)):
-                epilogue.write(self._args, pointers, self._column + vector * k.lanes, mask, total)
-
-        if epilogue.formula.cost <= _LONGEST_UNROLLED_EPILOGUE:
-            for index, totals in enumerate(self._sums):
-                write(index, [total.value for total in totals])
-            return
-        spilled = k.scratch(self._rows * width)
-        for index, total in enumerate(total for totals in self._sums for total in totals):
-            (spilled + index * k.lanes).store(total.value)
         for row in k.loop(0, self._rows):
-            write(row, [(spilled + (row * width + v) * k.lanes).load() for v in range(width)])
+            sums = [(memory + (row * width + v) * k.lanes).load() for v in range(width)]
+            self._write(epilogue, first, row, sums)
+
+    def _write(
+        self, epilogue: Epilogue, first: dict[Operand, Pointer], row: Int, sums: list[Vector]
+    ) -> None:
+        pointers = {operand: self._pointer(operand, at, row) for operand, at in first.items()}
+        for vector, (total, mask) in enumerate(zip(sums, self._masks, strict=True)):
+            column = self._column + vector * self._args.k.lanes
+            epilogue.write(self._args, pointers, column, mask, total)
 
     def _pointer(self, operand: Operand, first: Pointer, row: Int) -> Pointer:
         if row == 0 or len(operand.rows) <= 1 or self._is_even(operand):
             return first + row * self._args.row_step(operand)
         return self._args.at_row(operand, self._first_row + row)
+
+
+def edge_masks(k: Builder, columns: Int, most_vectors: int) -> list[Vector | None]:
+    """Return a mask for each vector of a tile that has only so many columns."""
+    if not isinstance(columns, int):
+        return [k.first_lanes(columns - v * k.lanes) for v in range(most_vectors)]
+    counts = range(columns, 0, -k.lanes)
+    return [None if count >= k.lanes else k.first_lanes(count) for count in counts]
+
+
+def stays_in_one_run(operand: Operand, rows: Size, tile_rows: int) -> bool:
+    """Whether every tile's rows lie within the operand's innermost axis of rows."""
+    sizes = (rows, operand.rows[-1][0])
+    return all(isinstance(size, int) and size % tile_rows == 0 for size in sizes)

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from tapeflow.backends.native.codegen.contraction import ContractionKernel
+from tapeflow.backends.native.codegen.deep_contraction import DeepContractionKernel
 from tapeflow.backends.native.codegen.depthwise import DepthwiseKernel, Taps
 from tapeflow.backends.native.codegen.operands import Columns
 from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.stages import Contraction, Depthwise, Stage
 from tapeflow.backends.native.steps.binding import Binding, Step, column_stride
 from tapeflow.backends.native.steps.sweeps import Access, Sweep, epilogue_accesses
+from tapeflow.backends.native.threads import get_num_threads
 from tapeflow.backends.native.views import Buffer, View, merged_axes
 from tapeflow.core.dtypes import Array
 
@@ -23,6 +25,11 @@ _SUMS_IN_FLIGHT = 8
 _CACHED_BYTES = 256 * 1024
 _CACHED_BATCH_BYTES = 640 * 1024
 _LINE_ELEMENTS = 16
+# A deep contraction's block, with a line of `a` for each term, fits the first-level cache, and its
+# group's sums fit on any thread's stack. Chosen on the filter gradients of 3×3 convolutions.
+_BLOCK_BYTES, _GROUP_BYTES = 20 * 1024, 64 * 1024
+_LEAST_DEPTH, _LEAST_DEEP_STRIDE, _FEWEST_GROUPED = 256, 16, 8
+_MOST_GROUPED, _TASKS_PER_THREAD = 64, 4
 _CHANNEL_BLOCK = 256
 _TALLEST_PAIRED_FILTER = 5
 
@@ -34,6 +41,8 @@ def contraction_step(stage: Stage, core: Contraction, binding: Binding, target: 
     tile_rows, tile_vectors = _tile(rows, columns, target, binding.is_generic)
     width = tile_vectors * target.lanes
     is_packed = b.buffer.contents is not None
+    if not is_packed and not binding.is_generic and _is_deep(core, rows // tile_rows):
+        return _deep_step(stage, core, binding, (tile_rows, tile_vectors), width)
     b, panel_stride = _packed(b, batch_rank, width) if is_packed else (b, width)
     depth = merged_axes(a.shape[row_rank:], [a.strides[row_rank:], b.strides[batch_rank:-1]])
     terms = math.prod(a.shape[row_rank:])
@@ -76,6 +85,48 @@ def contraction_step(stage: Stage, core: Contraction, binding: Binding, target: 
     else:
         sweep = Sweep(batches * rows, rows, tile_rows, panels, accesses)
     return Step(kernel, binding.arguments, tasks, cost, sweep=sweep)
+
+
+def _is_deep(core: Contraction, tiles: int) -> bool:
+    """Whether each step of a long depth reads `a` from another cache line, for many tiles."""
+    depth, rows = core.a.axes[-core.depth_rank :], core.a.axes[: -core.depth_rank]
+    is_strided = rows[-1][1] == 1 and abs(depth[-1][1]) >= _LEAST_DEEP_STRIDE
+    return (
+        is_strided and tiles >= _FEWEST_GROUPED and math.prod(n for n, _ in depth) >= _LEAST_DEPTH
+    )
+
+
+def _deep_step(
+    stage: Stage, core: Contraction, binding: Binding, tile: tuple[int, int], width: int
+) -> Step:
+    a, b, depth_rank = core
+    row_rank, batch_rank = len(stage.shape) - 1, len(b.shape) - depth_rank - 1
+    rows, columns = math.prod(stage.shape[batch_rank:-1]), stage.shape[-1]
+    depth = merged_axes(a.shape[row_rank:], [a.strides[row_rank:], b.strides[batch_rank:-1]])
+    tiles, terms = math.ceil(rows / tile[0]), math.prod(a.shape[row_rank:])
+    batches, panels = math.prod(stage.shape[:batch_rank]), math.ceil(columns / width)
+    shared = max(
+        tiles * batches * panels // (_TASKS_PER_THREAD * get_num_threads()), _FEWEST_GROUPED
+    )
+    most = min(shared, _GROUP_BYTES // (tile[0] * width * 4), _MOST_GROUPED)
+    group = math.ceil(tiles / math.ceil(tiles / most))
+    kernel = DeepContractionKernel(
+        a=binding.operand(a, row_rank, 0, [steps[0] for _, steps in depth]),
+        b=binding.operand(b, batch_rank, 1, [steps[1] for _, steps in depth]),
+        rows=rows,
+        columns=columns,
+        depth=tuple(extent for extent, _ in depth),
+        tile_rows=tile[0],
+        tile_vectors=tile[1],
+        group=group,
+        block=math.ceil(terms / math.ceil(terms / max(_BLOCK_BYTES // (width * 4 + 64), 1))),
+        epilogue=binding.epilogue(stage, row_rank, row_rank),
+    )
+    tasks = math.ceil(tiles / group) * panels
+    cost = batches * tiles * panels * math.prod(tile) * (terms // 2 + kernel.epilogue.formula.cost)
+    accesses = [Access(a, row_rank), Access(b, batch_rank), *epilogue_accesses(stage, row_rank)]
+    sweep = Sweep(batches * rows, rows, rows, tasks, accesses)
+    return Step(kernel, binding.arguments, batches * tasks, cost, sweep=sweep)
 
 
 def depthwise_step(stage: Stage, core: Depthwise, binding: Binding, target: Target) -> Step:
