@@ -168,7 +168,7 @@ def test_a_mask_matches_its_picture(resize, corner):
         ("colours photos -o results", "is for pictures"),
         ("colours photos -o out.xlsx", "-o takes"),
         ("colours missing.png", "no such file"),
-        ("colours doubler", "the folder has no pictures"),
+        ("colours doubler", "nothing that the model takes (pictures"),
         ("colours x.csv -o earlier.csv", "2 columns"),
         ("doubler photos/a.png", "does not take pictures"),
         ("doubler --text a -o earlier.csv", "does not take text"),

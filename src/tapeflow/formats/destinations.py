@@ -65,10 +65,15 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Give a file that takes the place of `path` once the block has succeeded."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = _draft_of(path)
-    with _removed_on_failure() as written:
-        with _new_file(draft, written) as file:
-            yield file
-        draft.replace(path)
+    try:
+        with _removed_on_failure() as written:
+            with _new_file(draft, written) as file:
+                yield file
+            draft.replace(path)
+    except OSError as error:
+        if str(error.filename) == str(draft):
+            error.filename = str(path)
+        raise
 
 
 def write_folder(folder: Path, files: ModelFiles) -> None:

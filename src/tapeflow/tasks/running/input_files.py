@@ -52,7 +52,8 @@ def find_files(
             groups = [[f for f in found if f.suffix.lower() in _SUFFIXES[kind]] for kind in kinds]
         if not (chosen := next(filter(None, groups), None)):
             wanted = "text" if takes_text else ", ".join(f"{kind}s" for kind in kinds)
-            raise FileNotFoundError(errno.ENOENT, f"the folder has no {wanted}", str(path))
+            cause = f"the folder has nothing that the model takes ({wanted})"
+            raise FileNotFoundError(errno.ENOENT, cause, str(path))
         if others := sorted(set(found).difference(chosen)):
             warn_user(f"left out {len(others)} of another kind of file, such as {others[0]}")
         files += chosen
