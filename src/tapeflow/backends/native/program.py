@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -180,10 +179,7 @@ class Program:
         if not isinstance(argument, View):
             return (code[argument].address,)
         buffer = argument.buffer
-        if buffer.dtype == POSITION:
-            return _ARENA_SLOT, argument.offset
-        offset = argument.offset * NUMPY_DTYPES[buffer.dtype].itemsize
-        return self._slots.get(buffer, _ARENA_SLOT), self._offsets.get(buffer, 0) + offset
+        return self._slots.get(buffer, _ARENA_SLOT), self._offsets.get(buffer, 0) + argument.start
 
 
 def _place(
@@ -225,7 +221,6 @@ def _lifetimes(steps: list[Step | HostStage]) -> dict[Buffer, memory.Lifetime]:
     lifetimes: dict[Buffer, memory.Lifetime] = {}
     for index, step in enumerate(steps):
         for buffer in _buffers(step):
-            size = math.prod(buffer.shape) * NUMPY_DTYPES[buffer.dtype].itemsize
             first = lifetimes[buffer].first if buffer in lifetimes else index
-            lifetimes[buffer] = memory.Lifetime(size, first, index)
+            lifetimes[buffer] = memory.Lifetime(buffer.nbytes, first, index)
     return lifetimes

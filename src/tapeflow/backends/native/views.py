@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from tapeflow.backends.native.codegen.operands import POSITION
-from tapeflow.core.dtypes import Array, Shape
+from tapeflow.core.dtypes import NUMPY_DTYPES, Array, Shape
 
 
 @dataclass(eq=False)
@@ -26,6 +26,10 @@ class Buffer:
     contents: Callable[[Sequence[Array]], Array] | None = None
     # For a buffer that has no memory of its own: the part of a larger one that it is.
     home: View | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * NUMPY_DTYPES[self.dtype].itemsize
 
     def whole(self) -> View:
         strides = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
@@ -48,6 +52,12 @@ class View(NamedTuple):
     @property
     def axes(self) -> list[tuple[int, int]]:
         return list(zip(self.shape, self.strides, strict=True))
+
+    @property
+    def start(self) -> int:
+        """The offset as code takes it: in bytes, or for positions the first one."""
+        dtype = self.buffer.dtype
+        return self.offset * (1 if dtype == POSITION else NUMPY_DTYPES[dtype].itemsize)
 
     def with_axes(self, axes: Sequence[tuple[int, int]], skip: int = 0) -> View:
         return View.of(self.buffer, axes, self.offset + skip)

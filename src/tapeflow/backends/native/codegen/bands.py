@@ -39,11 +39,11 @@ class BandsKernel:
     """A task is one band."""
 
     def emit(self, k: Builder) -> None:
-        words, bases = (Index(k, k.emit(f"ptrtoint ptr %{n} to i64")) for n in ("words", "bases"))
+        words, bases = k.address_of("%words"), k.address_of("%bases")
         buffers, windows, kernels, bands = (_word(k, words, word) for word in range(BandWord.LISTS))
         with k.prologue():
             table = k.emit(f"alloca [{MOST_BUFFERS} x i64]")
-        slots = Index(k, k.emit(f"ptrtoint ptr {table} to i64"))
+        slots = k.address_of(table)
         for slot in k.loop(0, buffers):
             base, offset = (_word(k, words, BandWord.LISTS + slot * 2 + i) for i in range(2))
             _set_word(k, slots, slot, _word(k, bases, base) + offset)

@@ -76,6 +76,9 @@ class Builder:
         arguments = ", ".join([*pointers, *(f"i64 {n}" for n in (begin, end, room, reached))])
         self.statement(f"call void {self.emit(f'inttoptr i64 {function} to ptr')}({arguments})")
 
+    def address_of(self, pointer: str) -> Index:
+        return Index(self, self.emit(f"ptrtoint ptr {pointer} to i64"))
+
     def word_at(self, address: Index, word: Int) -> str:
         return f"ptr {self.emit(f'inttoptr i64 {address + word * 8} to ptr')}"
 

@@ -48,12 +48,12 @@ class RunSteps:
     """Runs the steps in `words`, up to one of length 0. `begin` is the pool's address, or 0."""
 
     def emit(self, k: Builder) -> None:
-        pool, bases = k.begin, Index(k, k.emit("ptrtoint ptr %bases to i64"))
+        pool, bases = k.begin, k.address_of("%bases")
         has_pool = k.test(pool, "!=", 0)
         with k.when(has_pool):
             _store(k, pool, PoolWord.BASES, bases)
             _store(k, pool, PoolWord.RUNNING, 1)
-        cursor = k.index_variable(Index(k, k.emit("ptrtoint ptr %words to i64")))
+        cursor = k.index_variable(k.address_of("%words"))
         top, finished = k.label(), k.label()
         k.place(top)
         step = cursor.value
@@ -82,7 +82,7 @@ class HelpOut:
     def emit(self, k: Builder) -> None:
         pool, idle, top = k.begin, k.index_variable(0), k.label()
         k.place(top)
-        worked = _work(k, pool, k.end, Index(k, k.emit("ptrtoint ptr %words to i64")))
+        worked = _work(k, pool, k.end, k.address_of("%words"))
         idle.value = rounds = idle.value + 1
         _pause(k, pool, rounds)
         with k.when(k.test(worked + _load(k, pool, PoolWord.RUNNING), "!=", 0)):

@@ -4,7 +4,6 @@ A band is a range of each step's tiles. Working back from the chain's end, a ste
 tiles that write what later steps' ranges read. That needs no knowledge of what the steps compute.
 """
 
-import math
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from tapeflow.backends.native.codegen.operands import POSITION
 from tapeflow.backends.native.memory import ALIGNMENT
 from tapeflow.backends.native.steps.binding import Argument, Step
 from tapeflow.backends.native.views import Buffer, View
-from tapeflow.core.dtypes import NUMPY_DTYPES, Array
+from tapeflow.core.dtypes import Array
 from tapeflow.core.monitoring import KernelProfile
 
 _NOWHERE = 1 << 60
@@ -168,18 +167,11 @@ class Banding:
         parts = [link.step.profile for link in self.links if link.step.profile is not None]
         names = dict.fromkeys(name for part in parts for name in part.name.split("+"))
         kept = dict.fromkeys(b for link in self.links for b in link.writes if b not in self.windows)
-        size, shapes = sum(map(byte_count, kept)), [buffer.shape for buffer in kept]
+        size, shapes = sum(buffer.nbytes for buffer in kept), [buffer.shape for buffer in kept]
         return KernelProfile("+".join(names), 0.0, size, parts[0].input_shapes, shapes, True)
-
-
-def byte_count(buffer: Buffer) -> int:
-    return math.prod(buffer.shape) * NUMPY_DTYPES[buffer.dtype].itemsize
 
 
 def _words(argument: Argument, slots: dict[Buffer, int]) -> tuple[Argument, ...]:
     if not isinstance(argument, View):
         return (argument,)
-    buffer = argument.buffer
-    if buffer.dtype == POSITION:
-        return 0, argument.offset
-    return slots[buffer], argument.offset * NUMPY_DTYPES[buffer.dtype].itemsize
+    return 0 if argument.buffer.dtype == POSITION else slots[argument.buffer], argument.start

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tapeflow.backends.native.codegen.bands import MOST_BUFFERS, WINDOW_BYTES
 from tapeflow.backends.native.codegen.operands import POSITION
 from tapeflow.backends.native.stages import HostStage
-from tapeflow.backends.native.steps.bands import Banding, Link, byte_count
+from tapeflow.backends.native.steps.bands import Banding, Link
 from tapeflow.backends.native.steps.binding import Step
 from tapeflow.backends.native.views import Buffer, View
 
@@ -89,7 +89,7 @@ class _Finder:
                 self._users[buffer].add(entry)
 
     def is_large(self, buffer: Buffer) -> bool:
-        return byte_count(buffer) > _LARGE_BYTES * self._threads
+        return buffer.nbytes > _LARGE_BYTES * self._threads
 
     def can_start(self, entry: _Entry) -> bool:
         """Whether it writes much. A time step's share of a large stack does not count."""
@@ -133,9 +133,9 @@ class _Finder:
         if len(read | written) >= MOST_BUFFERS:
             return None
         private = {b for b in written if not b.is_external and self._users[b].issubset(members)}
-        passed = sum(map(byte_count, written & read))
+        passed = sum(b.nbytes for b in written & read)
         most = min(link.sweep.tiles for link in links if link is links[0] or link.reads)
-        weights = sum(byte_count(b) for b in read - written if not self._is_swept(b, links))
+        weights = sum(b.nbytes for b in read - written if not self._is_swept(b, links))
         bands = max(math.ceil(passed / _BAND_BYTES / self._threads), _BANDS_PER_THREAD)
         banding = Banding(links, private, max(min(bands * self._threads, most), 2))
         if banding.cached_bytes + weights > _MOST_BYTES or banding.window_bytes > WINDOW_BYTES:
@@ -143,13 +143,13 @@ class _Finder:
         if banding.largest_share * self._threads > _LARGEST_SHARE:
             return None
         # A private buffer is neither fetched before it is written, nor written back.
-        saved = sum(byte_count(b) * (2 if b in private else 1) for b in written & read)
+        saved = sum(b.nbytes * (2 if b in private else 1) for b in written & read)
         repeated = banding.restart_cost * (2 * self._threads - 2)
         if repeated > max(saved * _BYTE_COST, _FREE_COST):
             return None
         # It should end on a small result: a large one is better passed along in the next chain.
         last = next((entry for entry in reversed(members) if entry.reads), members[0])
-        left = sum(map(byte_count, last.writes))
+        left = sum(b.nbytes for b in last.writes)
         score = (saved - 4 * left) * _BYTE_COST - repeated
         return _Chain(score if saved > left else -math.inf, banding, members, _needed(read, free))
 

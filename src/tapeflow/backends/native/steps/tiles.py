@@ -8,7 +8,7 @@ import numpy as np
 from tapeflow.backends.native.codegen.contraction import ContractionKernel
 from tapeflow.backends.native.codegen.deep_contraction import DeepContractionKernel
 from tapeflow.backends.native.codegen.depthwise import DepthwiseKernel, Taps
-from tapeflow.backends.native.codegen.operands import Columns
+from tapeflow.backends.native.codegen.operands import Columns, Operand
 from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.stages import Contraction, Depthwise, Stage
 from tapeflow.backends.native.steps.binding import Binding, Step, column_stride
@@ -34,99 +34,112 @@ _CHANNEL_BLOCK = 256
 _TALLEST_PAIRED_FILTER = 5
 
 
+class _Tiling:
+    """A contraction cut into register tiles: what both of its kernels are described from."""
+
+    def __init__(self, stage: Stage, core: Contraction, target: Target, is_generic: bool) -> None:
+        self.a, b, depth_rank = core
+        row_rank, batch_rank = len(stage.shape) - 1, len(b.shape) - depth_rank - 1
+        self.row_rank, self.batch_rank = row_rank, batch_rank
+        self.batches = math.prod(stage.shape[:batch_rank])
+        self.rows, self.columns = math.prod(stage.shape[batch_rank:-1]), stage.shape[-1]
+        self.terms = math.prod(self.a.shape[row_rank:])
+        self.tile_rows, self.tile_vectors = _tile(self.rows, self.columns, target, is_generic)
+        self.width = width = self.tile_vectors * target.lanes
+        self.tiles = math.ceil(self.rows / self.tile_rows)
+        self.panels = math.ceil(self.columns / width)
+        self.is_packed = b.buffer.contents is not None
+        self.b, self.panel_stride = _packed(b, batch_rank, width) if self.is_packed else (b, width)
+        strides = [self.a.strides[row_rank:], self.b.strides[batch_rank:-1]]
+        self.depth = merged_axes(self.a.shape[row_rank:], strides)
+        reads = [Access(self.a, row_rank), Access(self.b, batch_rank)]
+        self.accesses = [*reads, *epilogue_accesses(stage, row_rank)]
+
+    def operands(self, binding: Binding) -> tuple[Operand, Operand]:
+        return (
+            binding.operand(self.a, self.row_rank, 0, [steps[0] for _, steps in self.depth]),
+            binding.operand(self.b, self.batch_rank, 1, [steps[1] for _, steps in self.depth]),
+        )
+
+    def by_batch(self, tasks: int) -> Sweep:
+        """Return the sweep of a kernel whose `tasks` for one batch take its rows in any order."""
+        return Sweep(self.batches * self.rows, self.rows, self.rows, tasks, self.accesses)
+
+    def step(
+        self, kernel: ContractionKernel | DeepContractionKernel, binding: Binding, sweep: Sweep
+    ) -> Step:
+        sums = self.batches * self.tiles * self.panels * self.tile_rows * self.tile_vectors
+        cost = sums * (self.terms // 2 + kernel.epilogue.formula.cost)
+        return Step(kernel, binding.arguments, sweep.tiles * sweep.tasks, cost, sweep=sweep)
+
+
 def contraction_step(stage: Stage, core: Contraction, binding: Binding, target: Target) -> Step:
-    a, b, depth_rank = core
-    row_rank, batch_rank = len(stage.shape) - 1, len(b.shape) - depth_rank - 1
-    rows, columns = math.prod(stage.shape[batch_rank:-1]), stage.shape[-1]
-    tile_rows, tile_vectors = _tile(rows, columns, target, binding.is_generic)
-    width = tile_vectors * target.lanes
-    is_packed = b.buffer.contents is not None
-    if not is_packed and not binding.is_generic and _is_deep(core, rows // tile_rows):
-        return _deep_step(stage, core, binding, (tile_rows, tile_vectors), width)
-    b, panel_stride = _packed(b, batch_rank, width) if is_packed else (b, width)
-    depth = merged_axes(a.shape[row_rank:], [a.strides[row_rank:], b.strides[batch_rank:-1]])
-    terms = math.prod(a.shape[row_rank:])
-    tiles = math.ceil(rows / tile_rows)
-    panels_outermost = columns > rows or terms * columns * 4 > _CACHED_BYTES
+    cut = _Tiling(stage, core, target, binding.is_generic)
+    is_deep = not cut.is_packed and not binding.is_generic and _is_deep(cut)
+    return (_deep_step if is_deep else _plain_step)(stage, cut, binding)
+
+
+def _plain_step(stage: Stage, cut: _Tiling, binding: Binding) -> Step:
+    b_bytes, strides = cut.terms * cut.columns * 4, cut.a.strides
     # Where each row holds all its batches, going through those first reads `a` in order.
-    batches = math.prod(stage.shape[:batch_rank])
-    is_interleaved = (batch_rank, row_rank) == (1, 2) and 0 < a.strides[0] < a.strides[1]
-    is_interleaved &= batches * terms * columns * 4 <= _CACHED_BATCH_BYTES
-    panels_outermost &= not is_interleaved
+    is_interleaved = (cut.batch_rank, cut.row_rank) == (1, 2) and 0 < strides[0] < strides[1]
+    is_interleaved &= cut.batches * b_bytes <= _CACHED_BATCH_BYTES
+    panels_outermost = not is_interleaved and (cut.columns > cut.rows or b_bytes > _CACHED_BYTES)
     # A network's weights come from main memory. The tiles of a panel share out fetching the next.
-    prefetch_step = math.ceil(width / tiles) if is_packed and panels_outermost else 0
+    prefetch_step = math.ceil(cut.width / cut.tiles) if cut.is_packed and panels_outermost else 0
     kernel = ContractionKernel(
-        a=binding.operand(a, row_rank, 0, [steps[0] for _, steps in depth]),
-        b=binding.operand(b, batch_rank, 1, [steps[1] for _, steps in depth]),
-        rows=binding.size(rows),
-        columns=binding.size(columns),
-        depth=tuple(binding.size(extent) for extent, _ in depth),
-        tile_rows=tile_rows,
-        tile_vectors=tile_vectors,
-        panel_stride=panel_stride,
-        is_packed=is_packed,
+        *cut.operands(binding),
+        rows=binding.size(cut.rows),
+        columns=binding.size(cut.columns),
+        depth=tuple(binding.size(extent) for extent, _ in cut.depth),
+        tile_rows=cut.tile_rows,
+        tile_vectors=cut.tile_vectors,
+        panel_stride=cut.panel_stride,
+        is_packed=cut.is_packed,
         panels_outermost=panels_outermost,
-        inner_batches=binding.size(batches) if is_interleaved else 1,
+        inner_batches=binding.size(cut.batches) if is_interleaved else 1,
         prefetch_step=prefetch_step if prefetch_step <= _LINE_ELEMENTS else 0,
-        epilogue=binding.epilogue(stage, row_rank, row_rank),
+        epilogue=binding.epilogue(stage, cut.row_rank, cut.row_rank),
     )
-    panels = math.ceil(columns / width)
-    tasks = batches * tiles * panels
-    cost = tasks * tile_rows * tile_vectors * (terms // 2 + kernel.epilogue.formula.cost)
-    accesses = [Access(a, row_rank), Access(b, batch_rank), *epilogue_accesses(stage, row_rank)]
     if is_interleaved:
-        by_row = [
-            access._replace(view=access.view.permuted((1, 0, 2)), rank=1) for access in accesses
-        ]
-        by_row[1] = Access(b, 0)
-        sweep = Sweep(rows, rows, tile_rows, batches * panels, by_row)
-    elif panels_outermost and panels > 1:
-        sweep = Sweep(batches * rows, rows, rows, tiles * panels, accesses)
+        by_row = [x._replace(view=x.view.permuted((1, 0, 2)), rank=1) for x in cut.accesses]
+        by_row[1] = Access(cut.b, 0)
+        sweep = Sweep(cut.rows, cut.rows, cut.tile_rows, cut.batches * cut.panels, by_row)
+    elif panels_outermost and cut.panels > 1:
+        sweep = cut.by_batch(cut.tiles * cut.panels)
     else:
-        sweep = Sweep(batches * rows, rows, tile_rows, panels, accesses)
-    return Step(kernel, binding.arguments, tasks, cost, sweep=sweep)
+        sweep = Sweep(cut.batches * cut.rows, cut.rows, cut.tile_rows, cut.panels, cut.accesses)
+    return cut.step(kernel, binding, sweep)
 
 
-def _is_deep(core: Contraction, tiles: int) -> bool:
+def _is_deep(cut: _Tiling) -> bool:
     """Whether each step of a long depth reads `a` from another cache line, for many tiles."""
-    depth, rows = core.a.axes[-core.depth_rank :], core.a.axes[: -core.depth_rank]
-    is_strided = rows[-1][1] == 1 and abs(depth[-1][1]) >= _LEAST_DEEP_STRIDE
-    return (
-        is_strided and tiles >= _FEWEST_GROUPED and math.prod(n for n, _ in depth) >= _LEAST_DEPTH
-    )
+    strides = cut.a.strides
+    is_strided = strides[cut.row_rank - 1] == 1 and abs(strides[-1]) >= _LEAST_DEEP_STRIDE
+    return is_strided and cut.rows // cut.tile_rows >= _FEWEST_GROUPED and cut.terms >= _LEAST_DEPTH
 
 
-def _deep_step(
-    stage: Stage, core: Contraction, binding: Binding, tile: tuple[int, int], width: int
-) -> Step:
-    a, b, depth_rank = core
-    row_rank, batch_rank = len(stage.shape) - 1, len(b.shape) - depth_rank - 1
-    rows, columns = math.prod(stage.shape[batch_rank:-1]), stage.shape[-1]
-    depth = merged_axes(a.shape[row_rank:], [a.strides[row_rank:], b.strides[batch_rank:-1]])
-    tiles, terms = math.ceil(rows / tile[0]), math.prod(a.shape[row_rank:])
-    batches, panels = math.prod(stage.shape[:batch_rank]), math.ceil(columns / width)
-    shared = max(
-        tiles * batches * panels // (_TASKS_PER_THREAD * get_num_threads()), _FEWEST_GROUPED
-    )
-    most = min(shared, _GROUP_BYTES // (tile[0] * width * 4), _MOST_GROUPED)
-    group = math.ceil(tiles / math.ceil(tiles / most))
+def _deep_step(stage: Stage, cut: _Tiling, binding: Binding) -> Step:
+    share = cut.tiles * cut.batches * cut.panels // (_TASKS_PER_THREAD * get_num_threads())
+    fitting = _GROUP_BYTES // (cut.tile_rows * cut.width * 4)
+    group = _even_part(cut.tiles, min(max(share, _FEWEST_GROUPED), fitting, _MOST_GROUPED))
     kernel = DeepContractionKernel(
-        a=binding.operand(a, row_rank, 0, [steps[0] for _, steps in depth]),
-        b=binding.operand(b, batch_rank, 1, [steps[1] for _, steps in depth]),
-        rows=rows,
-        columns=columns,
-        depth=tuple(extent for extent, _ in depth),
-        tile_rows=tile[0],
-        tile_vectors=tile[1],
+        *cut.operands(binding),
+        rows=cut.rows,
+        columns=cut.columns,
+        depth=tuple(extent for extent, _ in cut.depth),
+        tile_rows=cut.tile_rows,
+        tile_vectors=cut.tile_vectors,
         group=group,
-        block=math.ceil(terms / math.ceil(terms / max(_BLOCK_BYTES // (width * 4 + 64), 1))),
-        epilogue=binding.epilogue(stage, row_rank, row_rank),
+        block=_even_part(cut.terms, max(_BLOCK_BYTES // (cut.width * 4 + 64), 1)),
+        epilogue=binding.epilogue(stage, cut.row_rank, cut.row_rank),
     )
-    tasks = math.ceil(tiles / group) * panels
-    cost = batches * tiles * panels * math.prod(tile) * (terms // 2 + kernel.epilogue.formula.cost)
-    accesses = [Access(a, row_rank), Access(b, batch_rank), *epilogue_accesses(stage, row_rank)]
-    sweep = Sweep(batches * rows, rows, rows, tasks, accesses)
-    return Step(kernel, binding.arguments, batches * tasks, cost, sweep=sweep)
+    return cut.step(kernel, binding, cut.by_batch(math.ceil(cut.tiles / group) * cut.panels))
+
+
+def _even_part(total: int, most: int) -> int:
+    """Return the size of the fewest parts of at most `most`, made as equal as can be."""
+    return math.ceil(total / math.ceil(total / most))
 
 
 def depthwise_step(stage: Stage, core: Depthwise, binding: Binding, target: Target) -> Step:
