@@ -203,9 +203,13 @@ class GraphModel(Layer, Trainable):
                 ends[port] = ends[port]._replace(shape=shape, dtype=y.dtype)
         return ends
 
+    def _required_inputs(self) -> list[Endpoint]:
+        """Return the inputs that have no default."""
+        return [self._inputs[port] for port in self._required]
+
     def _declared_inputs(self) -> list[SymbolicTensor] | None:
         """Return a placeholder for each input, if the file gives all their ranks."""
-        shapes = [self._inputs[port].shape for port in self._required]
+        shapes = [x.shape for x in self._required_inputs()]
         known = [shape for shape in shapes if shape is not None]
         return list(map(self._placeholder, self._required, known)) if known == shapes else None
 
@@ -248,7 +252,7 @@ class GraphModel(Layer, Trainable):
         return [y.name for y in self.outputs]
 
     def _input_columns(self, op: str, x: Any) -> list[Column]:
-        ends = [self._inputs[port] for port in self._required]
+        ends = self._required_inputs()
         ranks = [-1 if end.shape is None else len(end.shape) for end in ends]
         return columns(op, "x", x, [end.name for end in ends], ranks)
 

@@ -86,7 +86,7 @@ def _of_graph(model: GraphModel) -> Subject:
 
     _refuse_computed_sizes(model)
     specs = []
-    for x in (model._inputs[port] for port in model._required):
+    for x in model._required_inputs():
         if x.shape is None:
             raise ExportError(f"the model's file does not say how many axes {x.name!r} has")
         specs.append(InputSpec(x.name, x.shape, x.dtype or "float32"))

@@ -66,9 +66,7 @@ class Settings:
 
 def input_specs(model: Model | GraphModel) -> list[InputSpec]:
     """Return the inputs that must be fed."""
-    ends = model.inputs
-    if isinstance(model, GraphModel):
-        ends = [model._inputs[port] for port in model._required]
+    ends = model._required_inputs() if isinstance(model, GraphModel) else model.inputs
     return [InputSpec(x.name, x.shape, x.dtype or "float32") for x in ends]
 
 
