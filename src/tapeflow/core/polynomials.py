@@ -57,6 +57,14 @@ def divide(p: Polynomial, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
     return tuple(quotient), tuple(rest)
 
 
+def long_division(p: Polynomial, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
+    """Return a quotient, and a remainder whose highest term the divisor's does not divide."""
+    quotient: Polynomial = ()
+    while term := divide(p[:1], divisor[:1])[0]:
+        quotient, p = add(quotient, term), add(p, multiply(term, divisor), -1)
+    return quotient, p
+
+
 def _collected(terms: Iterable[tuple[Monomial, int]]) -> Polynomial:
     sums: dict[Monomial, int] = {}
     for monomial, coefficient in terms:
