@@ -24,6 +24,12 @@ NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
 }
 DTYPE_NAMES = {numpy_dtype: name for name, numpy_dtype in NUMPY_DTYPES.items()}
 FLOAT32 = NUMPY_DTYPES["float32"]
+# What a weight may be stored as. NumPy lacks bfloat16, so it is two opaque bytes, as in HDF5.
+NARROW_DTYPES: dict[str, np.dtype[Any]] = {
+    **{name: np.dtype(name) for name in ("float16", "int8", "uint8", "int16", "uint16")},
+    "bfloat16": np.dtype("V2"),
+}
+STORED_DTYPES = NUMPY_DTYPES | NARROW_DTYPES
 
 FLOATS = ("float32", "float64")
 REALS = ("bool", "int32", *FLOATS)

@@ -20,6 +20,7 @@ from tapeflow.core.errors import DTypeError
 from tapeflow.core.inputs import InputKey, flatten_lists, regroup_lists
 from tapeflow.core.kernel_registry import KernelConfig, find_kernel, kernels
 from tapeflow.core.masks import live_masks, lost_masks, note_op
+from tapeflow.core.narrow_kernels import narrow_result
 from tapeflow.core.size_limit import MOST_VALUES, UNBOUNDED_KERNELS, size_limit
 from tapeflow.core.tensor import Tensor, wrap
 
@@ -122,6 +123,8 @@ def _call(
         size_limit.check_call(config.kernel_name, tensors, attrs)
     if config.backend_name in backends.with_own_memory:
         return _execute_on_device(config, tensors, attrs)
+    if (narrow := narrow_result(config, tensors, attrs)) is not None:
+        return wrap(narrow)
     arrays = regroup_lists({key: tensor._array() for key, tensor in tensors.items()})
     return _host_result(config, _quiet().run(config.kernel_func, **arrays, **attrs))
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+from tapeflow.core.deferred import Form
 from tapeflow.core.dtypes import Shape
 from tapeflow.core.inputs import InputKey, regroup_lists
 from tapeflow.core.kernel_registry import KernelConfig, is_built_in
@@ -22,6 +23,8 @@ class Value:
     shape: Shape
     dtype: str
     constant: Tensor | None = None
+    # For a weight that will be given narrow, if the backend's code may depend on that.
+    form: Form | None = None
 
     @property
     def size(self) -> int:

@@ -225,9 +225,16 @@ class Tensor(TensorMethods):
         if isinstance(data, np.ndarray):
             return data
         if isinstance(data, Deferred):
-            self._data = array = np.asarray(data)
+            array = np.asarray(data)
+            if not data.stays_narrow:
+                self._data = array
             return array
         return data.backend.download(data.handle)
+
+    def _as_stored(self) -> AnyArray:
+        """Like `_array`, but a weight that a plan should keep narrow is not widened."""
+        data = self._data
+        return data if isinstance(data, Deferred) and data.stays_narrow else self._array()
 
     def _observe(self, *, is_implicit: bool = False) -> Array:
         """Return the values for Python code to see, which neither a plan nor a tape can follow."""

@@ -12,25 +12,44 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from tapeflow.core.deferred import AnyArray, Deferred, Form, form_of
 from tapeflow.core.dtypes import Array, Shape
 
 
 class Weight(NamedTuple):
-    """One of the graph's weights, as it is."""
+    """One of the graph's weights, as it is. With a `form`, it is given as narrow numbers."""
 
     position: int
+    form: Form | None = None
 
-    def evaluate(self, weights: Sequence[Array]) -> Array:
+    def evaluate(self, weights: Sequence[AnyArray]) -> AnyArray:
         return weights[self.position]
 
 
 class Literal(NamedTuple):
     """Values that are known when the graph is compiled."""
 
-    values: Array
+    values: AnyArray
 
-    def evaluate(self, weights: Sequence[Array]) -> Array:
+    @property
+    def form(self) -> Form | None:
+        return form_of(self.values)
+
+    def evaluate(self, weights: Sequence[AnyArray]) -> AnyArray:
         return self.values
+
+
+class Unwidened(NamedTuple):
+    """The stored numbers of a weight that has a form, or the operand of one of its scalings."""
+
+    source: Weight | Literal
+    scaling: int | None
+
+    def evaluate(self, weights: Sequence[AnyArray]) -> Array:
+        weight = self.source.evaluate(weights)
+        assert isinstance(weight, Deferred)
+        assert weight.form == self.source.form
+        return weight.stored() if self.scaling is None else weight.operands[self.scaling]
 
 
 class Strided(NamedTuple):
@@ -41,7 +60,7 @@ class Strided(NamedTuple):
     strides: tuple[int, ...]
     offset: int
 
-    def evaluate(self, weights: Sequence[Array]) -> Array:
+    def evaluate(self, weights: Sequence[AnyArray]) -> Array:
         flat = np.ascontiguousarray(self.source.evaluate(weights)).reshape(-1)
         strides = [stride * flat.itemsize for stride in self.strides]
         return as_strided(flat[self.offset :], self.shape, strides)
@@ -57,11 +76,11 @@ class Panels(NamedTuple):
     batch_rank: int
     width: int
 
-    def evaluate(self, weights: Sequence[Array]) -> Array:
+    def evaluate(self, weights: Sequence[AnyArray]) -> Array:
         matrix = self.matrix.evaluate(weights)
         *outer, columns = matrix.shape
         if missing := -columns % self.width:
-            matrix = np.pad(matrix, [(0, 0)] * len(outer) + [(0, missing)])
+            matrix = np.concatenate((matrix, np.zeros((*outer, missing), matrix.dtype)), -1)
         return np.moveaxis(matrix.reshape(*outer, -1, self.width), -2, self.batch_rank)
 
 
@@ -71,11 +90,11 @@ class WinogradFilter(NamedTuple):
     filter: Strided
     matrix: tuple[tuple[float, ...], ...]
 
-    def evaluate(self, weights: Sequence[Array]) -> Array:
+    def evaluate(self, weights: Sequence[AnyArray]) -> Array:
         height, width, inputs, outputs = self.filter.shape
         taps = self.filter.evaluate(weights).reshape(height * width, -1)
         at_points: Array = np.einsum("pt,tn->pn", np.kron(self.matrix, self.matrix), taps)
         return at_points.astype(np.float32).reshape(-1, inputs, outputs)
 
 
-Constant: TypeAlias = Weight | Literal | Strided | Panels | WinogradFilter
+Constant: TypeAlias = Weight | Literal | Unwidened | Strided | Panels | WinogradFilter

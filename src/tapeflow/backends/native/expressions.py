@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tapeflow.backends.native.codegen.operands import POSITION
 from tapeflow.backends.native.views import View
-from tapeflow.core.dtypes import Shape
+from tapeflow.core.dtypes import NARROW_DTYPES, Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +104,9 @@ class Expression:
 
 
 def load(view: View) -> Expression:
-    dtype = "int32" if view.buffer.dtype == POSITION else view.buffer.dtype
+    dtype = view.buffer.dtype
+    if dtype == POSITION or dtype in NARROW_DTYPES:
+        dtype = "float32" if "float" in dtype else "int32"
     return Expression("load", dtype, view.shape, view=view)
 
 

@@ -17,7 +17,8 @@ from tapeflow.backends.native.expressions import Expression, constant, load
 from tapeflow.backends.native.origins import Origins
 from tapeflow.backends.native.stages import ControlStage, Core, HostStage, Routine, Stage
 from tapeflow.backends.native.views import Buffer, View
-from tapeflow.core.dtypes import DTYPE_NAMES, Array, Shape
+from tapeflow.core.deferred import AnyArray
+from tapeflow.core.dtypes import DTYPE_NAMES, Shape
 from tapeflow.core.graph import Node
 
 # Bounds on fusion, in expression nodes. They keep compile time and register pressure in check.
@@ -154,7 +155,7 @@ class Schedule:
         view.buffer.is_external = view.buffer.constant is None
         return view.buffer
 
-    def table(self, values: Array) -> View:
+    def table(self, values: AnyArray) -> View:
         """Return a constant that depends on shapes alone."""
         return Buffer(values.shape, DTYPE_NAMES[values.dtype], constant=Literal(values)).whole()
 

@@ -158,7 +158,8 @@ class _Packer:
             count, new = stored.values.size, Binding(is_generic=True)
             wide = Buffer((count,), "int32").whole() if stored.mask else weight
             picked = _operand(new, palette) if stored.palette else None
-            widening = WideningKernel(_operand(new, values, "bool"), picked, _operand(new, wide))
+            narrow = _operand(new, values, stored.values.dtype.name)
+            widening = WideningKernel(narrow, picked, _operand(new, wide))
             self.steps.append(Step(widening, new.arguments, math.ceil(count / self._lanes), 0))
             values = wide
         if stored.mask:

@@ -116,13 +116,13 @@ class LoadedImage:
         return [(slot, self._slots[slot].shape, self._slots[slot].dtype) for slot in slots]
 
     def __call__(self, weights: Sequence[Tensor]) -> Runner:
-        arrays = [weight._array() for weight in weights]
+        arrays = [weight._as_stored() for weight in weights]
         count = len(self._slots) + 1
         table, fixed = (ctypes.c_void_p * count)(), [_VACANT] * count
         for slot, (shape, dtype, constant) in self._slots.items():
             if constant is not None:
                 fixed[slot] = memory.constant(
-                    constant.evaluate(arrays), isinstance(constant, Weight | Literal)
+                    np.asarray(constant.evaluate(arrays)), isinstance(constant, Weight | Literal)
                 )
             elif 0 in shape:
                 fixed[slot] = np.empty(shape, NUMPY_DTYPES[dtype]), 0

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tapeflow.backends.native.codegen.operands import POSITION
 from tapeflow.backends.native.constants import Constant, Strided
-from tapeflow.core.dtypes import NUMPY_DTYPES, Shape
+from tapeflow.core.dtypes import STORED_DTYPES, Shape
 
 
 @dataclass(eq=False)
@@ -29,7 +29,7 @@ class Buffer:
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * NUMPY_DTYPES[self.dtype].itemsize
+        return math.prod(self.shape) * STORED_DTYPES[self.dtype].itemsize
 
     @property
     def is_in_arena(self) -> bool:
@@ -61,7 +61,7 @@ class View(NamedTuple):
     def start(self) -> int:
         """The offset as code takes it: in bytes, or for positions the first one."""
         dtype = self.buffer.dtype
-        return self.offset * (1 if dtype == POSITION else NUMPY_DTYPES[dtype].itemsize)
+        return self.offset * (1 if dtype == POSITION else STORED_DTYPES[dtype].itemsize)
 
     def with_axes(self, axes: Sequence[tuple[int, int]], skip: int = 0) -> View:
         return View.of(self.buffer, axes, self.offset + skip)

@@ -12,7 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
-from tapeflow.core.deferred import AnyArray, Deferred
+from tapeflow.core.deferred import BFLOAT16, AnyArray, Deferred, widened
 from tapeflow.core.dtypes import Array
 from tapeflow.core.errors import DAMAGED, ModelFormatError
 from tapeflow.core.varints import read_varint, varint
@@ -61,6 +61,8 @@ class OnnxFile:
         content = self._external_bytes(tensor, most := math.prod(shape) * dtype.itemsize)
         if len(content) == most and dtype.kind in "biuf" and dtype.isbuiltin == 1:
             return content.view(dtype).reshape(shape)
+        if len(content) == most and tensor.data_type == onnx.TensorProto.BFLOAT16:
+            return widened(content.view(BFLOAT16).reshape(shape))
         # Any part of the parsed file would keep all of it alive.
         name, number, kind = tensor.name, tensor.data_type, type_name(tensor.data_type)
 

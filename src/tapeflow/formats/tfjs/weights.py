@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tapeflow.core.deferred import AnyArray, Deferred, widened
+from tapeflow.core.deferred import AnyArray, Deferred, Form, Scaling, widened
 from tapeflow.core.dtypes import INT32_MAX, INT32_MIN, NUMPY_DTYPES, Array, Shape
 from tapeflow.core.errors import ModelFormatError
 from tapeflow.core.user_warnings import warn_user
@@ -180,11 +180,15 @@ def _values(entry: Entry, stream: ShardStream, budget: _Budget) -> AnyArray:
     if entry.scale_and_min is None:
         return stored.astype(bool) if entry.dtype == "bool" else widened(stored)
     scale, lowest = map(float, entry.scale_and_min)
+    if entry.dtype == "float32":
+        # JavaScript computes in doubles.
+        form = Form(stored.dtype.name, (Scaling("multiply", "float64"), Scaling("add", "float64")))
+        operands = np.array([scale]), np.array([lowest])
+        return Deferred(entry.shape, entry.dtype, lambda: stored, form, operands)
 
     def levels(steps: Array) -> Array:
-        reals = steps * scale + lowest
         # Halves go upward, as in TF.js.
-        return np.asarray(np.floor(reals + 0.5) if entry.dtype == "int32" else reals)
+        return np.asarray(np.floor(steps * scale + lowest + 0.5))
 
     def decode() -> Array:
         # Working out each possible level once spares a double-precision copy of a large weight.
@@ -193,7 +197,7 @@ def _values(entry: Entry, stream: ShardStream, budget: _Budget) -> AnyArray:
             return levels(stored)
         return np.asarray(levels(np.arange(count)).astype(entry.dtype)[stored])
 
-    if entry.dtype == "int32" and stored.size:
+    if stored.size:
         ends = levels(np.array([stored.min(), stored.max()]))
         if ends.min() < INT32_MIN or ends.max() > INT32_MAX:
             raise ModelFormatError(f"weight {entry.name!r} has values that do not fit int32")

@@ -7,8 +7,8 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from tapeflow.core.deferred import AnyArray, Deferred
-from tapeflow.core.dtypes import Array
+from tapeflow.core.deferred import AnyArray, Deferred, Form, widened
+from tapeflow.core.dtypes import NARROW_DTYPES, Array
 from tapeflow.core.errors import ModelFormatError
 from tapeflow.formats.files.limits import check_count
 from tapeflow.formats.tflite.constants import computed_values, decoder
@@ -58,7 +58,8 @@ class Store:
         return name
 
     def stored(self, info: TensorInfo) -> Array:
-        return decoder(self._file, info)()
+        values = decoder(self._file, info)()
+        return np.asarray(widened(values)) if info.dtype == "bfloat16" else values
 
     def keep(self, wanted: str, values: AnyArray) -> str:
         self._bytes += 4 * values.size
@@ -78,6 +79,8 @@ class Store:
 
     def _values(self, info: TensorInfo, is_real: bool, order: Order) -> AnyArray:
         stored = decoder(self._file, info)
+        if (narrow := _kept_narrow(info, stored, is_real, order)) is not None:
+            return narrow
 
         def decode() -> Array:
             values = stored()
@@ -91,6 +94,22 @@ class Store:
             return computed_values(decode(), info.name)
         shape = tuple(info.shape[axis] for axis in order) if order else info.shape
         return Deferred(shape, "float32" if info.is_float or info.is_quantized else "int32", decode)
+
+
+def _kept_narrow(
+    info: TensorInfo, stored: Callable[[], Array], is_real: bool, order: Order
+) -> Deferred | None:
+    """Return the values in a form that a plan can read, if they have one."""
+    kind = "int8" if info.dtype in ("int2", "int4") else info.dtype
+    if kind not in NARROW_DTYPES:
+        return None
+    dtype = "float32" if info.is_float or info.is_quantized else "int32"
+    values: Deferred | None = Deferred(info.shape, dtype, stored, Form(kind))
+    if values and info.is_quantized:
+        values = values.scaled("subtract", info.zero_point)
+    if values and info.is_quantized and is_real:
+        values = values.scaled("multiply", info.scale)
+    return values.transposed(order) if values and order else values
 
 
 class Builder:

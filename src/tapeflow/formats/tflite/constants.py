@@ -8,7 +8,7 @@ from typing import IO
 
 import numpy as np
 
-from tapeflow.core.deferred import BFLOAT16, widened
+from tapeflow.core.deferred import BFLOAT16
 from tapeflow.core.dtypes import INT32_MAX, INT32_MIN, Array, Shape
 from tapeflow.core.errors import DAMAGED, ModelFormatError
 from tapeflow.formats.tflite.tables import Record, Span
@@ -19,8 +19,8 @@ STATEFUL = (
     "the model keeps state between calls or between operators, which is not supported; "
     "convert it with whole sequences, or with the state as an input and an output"
 )
-# Of the types that NumPy lacks.
-_BITS = {"int2": 2, "int4": 4, "bfloat16": 16}
+# Of the types whose values share a byte.
+_BITS = {"int2": 2, "int4": 4}
 
 
 def read_span(file: IO[bytes], span: Span | None) -> bytes:
@@ -70,7 +70,7 @@ def _decoded(content: bytes, dtype: str, count: int) -> Array:
     if dtype == "string":
         return _texts(content, count)
     if dtype == "bfloat16":
-        return np.asarray(widened(np.frombuffer(content, BFLOAT16, count)))
+        return np.frombuffer(content, BFLOAT16, count)
     if bits := _BITS.get(dtype):
         # The first value is in the lowest bits. Each moves to the top, and back with its sign.
         packed = np.frombuffer(content, np.int8, -(-count * bits // 8))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from tapeflow.backends.native.codegen.values import Index, Int, Vector
+from tapeflow.core.dtypes import NARROW_DTYPES
 
 if TYPE_CHECKING:
     from tapeflow.backends.native.codegen.dsl import Builder
@@ -16,7 +17,15 @@ _STORED = {
     "int32": ("i32", "i32", 4),
     "float32": ("float", "f32", 4),
     "float64": ("double", "f64", 4),
+    # These are only loaded, as int32 or float32.
+    **dict.fromkeys(("int8", "uint8"), ("i8", "i8", 1)),
+    **dict.fromkeys(("int16", "uint16", "float16", "bfloat16"), ("i16", "i16", 2)),
 }
+# The others have no instruction for it, and LLVM would call a library.
+_CONVERTING_HALVES = ("avx512", "avx2", "neon")
+_HALF_SIGN, _HALF_INFINITY, _SMALLEST_NORMAL_HALF = 0x8000, 0x7C00, 0x400
+# The difference between the two exponents' biases, in its place in a float32.
+_REBIAS = (127 - 15) << 23
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +107,8 @@ class Pointer:
         return self._loaded(k.call(stored, intrinsic, *arguments))
 
     def _loaded(self, name: str) -> Vector:
+        if self.dtype in NARROW_DTYPES:
+            return _widened(self.k, name, self.dtype)
         if self.dtype == "bool":
             name = self.k.emit(f"icmp ne <{self.k.lanes} x i8> {name}, zeroinitializer")
         return Vector(self.k, name, self.dtype)
@@ -112,6 +123,26 @@ class Pointer:
         element = _STORED[self.dtype][0]
         name = k.emit(f"getelementptr {element}, ptr {self.name}, {offsets_type} {offsets}")
         return strided, f"<{k.lanes} x ptr> {name}", f"v{k.lanes}p0"
+
+
+def _widened(k: Builder, name: str, dtype: str) -> Vector:
+    narrow = f"<{k.lanes} x {_STORED[dtype][0]}> {name}"
+    if dtype == "float16" and k.target.name in _CONVERTING_HALVES:
+        halves = f"<{k.lanes} x half>"
+        cast = k.emit(f"bitcast {narrow} to {halves}")
+        return Vector(k, k.emit(f"fpext {halves} {cast} to {k.vector_type('float32')}"), "float32")
+    extension = "sext" if dtype.startswith("int") else "zext"
+    bits = Vector(k, k.emit(f"{extension} {narrow} to {k.vector_type('int32')}"), "int32")
+    if "float" not in dtype:
+        return bits
+    return (bits << 16 if dtype == "bfloat16" else _from_half(bits)).bits_as("float32")
+
+
+def _from_half(half: Vector) -> Vector:
+    size = half & (_HALF_SIGN - 1)
+    subnormal = (size.to("float32") * 2.0**-24).bits_as("int32")
+    normal = (size << 13) + (size < _HALF_INFINITY).select(_REBIAS, size.like(2 * _REBIAS))
+    return (size < _SMALLEST_NORMAL_HALF).select(subnormal, normal) | ((half & _HALF_SIGN) << 16)
 
 
 @dataclass(frozen=True, eq=False)

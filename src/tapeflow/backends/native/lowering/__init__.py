@@ -31,7 +31,9 @@ def lower_graph(
     """Return the buffers of the graph's inputs, its stages, and the buffers of its outputs."""
     schedule = Schedule(target, is_generic=is_generic)
     inputs = [Buffer(value.shape, value.dtype, is_external=True) for value in graph.inputs]
-    weights = [Buffer(x.shape, x.dtype, constant=Weight(i)) for i, x in enumerate(graph.weights)]
+    weights = [
+        Buffer(x.shape, x.dtype, constant=Weight(i, x.form)) for i, x in enumerate(graph.weights)
+    ]
     outputs = [schedule.export(y) for y in _lower_nodes(schedule, graph, inputs + weights)]
     schedule.run_checks()
     return inputs, schedule.stages, outputs
@@ -59,12 +61,11 @@ def _lower_nodes(schedule: Schedule, graph: Graph, given: list[Buffer]) -> Itera
     known = {value: load(buffer.whole()) for value, buffer in zip(values, given, strict=True)}
     for value in uses:
         if value.constant is not None:
-            array = value.constant._array()
-            is_literal = array.size == 1 and value.dtype in EVERY
+            is_literal = value.size == 1 and value.dtype in EVERY
             known[value] = (
-                constant(array.item(), value.dtype, value.shape)
+                constant(value.constant._array().item(), value.dtype, value.shape)
                 if is_literal
-                else load(schedule.table(array))
+                else load(schedule.table(value.constant._as_stored()))
             )
     inlined: dict[Value, Pending] = {}
     for node in graph.nodes:

@@ -8,7 +8,7 @@ import numpy as np
 from tapeflow.backends.native.expressions import loaded_views
 from tapeflow.backends.native.stages import Stage
 from tapeflow.backends.native.views import Buffer, View, merged_axes
-from tapeflow.core.dtypes import NUMPY_DTYPES, Array
+from tapeflow.core.dtypes import STORED_DTYPES, Array
 
 
 class Access(NamedTuple):
@@ -57,7 +57,7 @@ class Footprint(NamedTuple):
         for size, (stride,) in reversed(merged_axes(view.shape[:rank], [view.strides[:rank]])):
             rows, index = np.divmod(rows, size)
             offsets += index * stride
-        low, high = offsets * NUMPY_DTYPES[view.buffer.dtype].itemsize
+        low, high = offsets * STORED_DTYPES[view.buffer.dtype].itemsize
         return low, high
 
 
