@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 TFJS := tests/tfjs
 WASM := benchmarks/wasm
+# Installed without its dependencies, which are NumPy and a package that reports every import.
+OPENVINO := openvino==2026.5.1
 
 .PHONY: demo test lint bench reference
 
@@ -39,6 +41,7 @@ bench: .venv-bench/installed $(if $(shell command -v npm),$(WASM)/node_modules/i
 .venv-bench/installed: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python -m pip install --quiet --editable '.[formats]' -r benchmarks/requirements.txt
+	.venv-bench/bin/python -m pip install --quiet --no-deps $(OPENVINO)
 	touch $@
 
 %/node_modules/installed: %/package.json %/package-lock.json

@@ -10,12 +10,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import tapeflow as tf
-from benchmarks import workloads
+from benchmarks import files, generation, workloads
 from benchmarks.machine import Limits
+
+_GPT2_WORDS = 50257
 
 
 class Work(NamedTuple):
-    """Operations, or else the bytes of the inputs and the result."""
+    """Operations, or else the bytes that must be read and written."""
 
     flops: int = 0
     bytes: int = 0
@@ -34,10 +36,33 @@ def resnet18() -> Work:
     return _inference(workloads.resnet18())
 
 
+def encoder() -> Work:
+    net = workloads.encoder()
+    _, tokens, width = net.tokens.shape
+    per_token = sum(weight.size for weight in net.blocks[0] if weight.ndim == 2)
+    return _encoder(len(net.blocks), tokens, width, per_token)
+
+
+def minilm() -> Work:
+    return _encoder(6, files.MINILM_TOKENS, 384, 12 * 384**2)
+
+
+def gpt2_file() -> Work:
+    """Each token reads every matrix once."""
+    width = workloads.GPT2_WIDTH
+    weights = workloads.GPT2_LAYERS * 12 * width**2 + _GPT2_WORDS * width
+    return Work(bytes=4 * weights * generation.NEW_TOKENS)
+
+
+mobilenet_int8, minilm_int8, gpt2_jit = mobilenet, minilm, gpt2_file
+
+
 def adam_step() -> Work:
-    net = workloads.adam_step()
-    first, last = (len(net.labels[0]) * kernel.size for kernel in net.weights[::2])
-    return _training(first, last)
+    return _perceptron(workloads.adam_step())
+
+
+def wide_adam_step() -> Work:
+    return _perceptron(workloads.wide_adam_step())
 
 
 def cnn_step() -> Work:
@@ -75,6 +100,11 @@ def eager_chain() -> Work:
     return Work(bytes=2 * x.nbytes + a.nbytes + b.nbytes)
 
 
+def eager_arrays() -> Work:
+    x, *_, y = workloads.eager_arrays()
+    return Work(bytes=2 * x.nbytes + y.nbytes)
+
+
 def observed(run: Callable[[], object]) -> Work:
     """Count from the shapes that an uncompiled forward pass gives its kernels."""
     mode, multiply_adds = tf.get_jit_mode(), 0
@@ -108,6 +138,15 @@ def _inference(net: workloads.ImageNet) -> Work:
         multiply_adds += sum(size * size * step.kernel.size for step in block.shortcut or ())
         size //= 2 if block.has_pool else 1
     return Work(2 * multiply_adds)
+
+
+def _encoder(blocks: int, tokens: int, width: int, weights_a_block: int) -> Work:
+    return Work(2 * blocks * tokens * (weights_a_block + 2 * tokens * width))
+
+
+def _perceptron(net: workloads.Training) -> Work:
+    first, *others = (len(net.labels[0]) * kernel.size for kernel in net.weights[::2])
+    return _training(first, sum(others))
 
 
 def _training(first_layer: int, other_layers: int) -> Work:

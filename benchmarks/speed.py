@@ -6,38 +6,54 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import arithmetic, turns
+from benchmarks import arithmetic, files, generation, turns
 from benchmarks.machine import Limits
 from benchmarks.report import Bar, Row, Table, milliseconds, verdict
+
+# Of the largest result.
+TOLERANCE = 1e-4
 
 
 class Workload(NamedTuple):
     title: str
     goal: float
-    peers: tuple[str, ...] = ("torch", "jax")
+    peers: tuple[str, ...]
+    # Ten losses show that a training step's updates agree too.
+    checked_calls: int = 10
+    tolerance: float = TOLERANCE
     # Made to show what one optimisation can do, so it says little about real programs.
     is_synthetic: bool = False
 
 
 TITLE = "Against the fastest peer"
-_INFERENCE_PEERS = ("onnxruntime", "torch", "jax")
+_ONNX = ("openvino", "onnxruntime")
+_IMAGES = (*_ONNX, "litert", "inductor")
+_TRAINING = ("torch", "inductor", "jax")
+_TOKENS = f"DistilGPT-2, {generation.NEW_TOKENS} tokens one at a time"
 WORKLOADS = {
-    "mobilenet": Workload("MobileNetV2, batch 1", 1.2, _INFERENCE_PEERS),
-    "resnet18": Workload("ResNet-18, batch 1", 1.1, _INFERENCE_PEERS),
-    "adam_step": Workload("MLP training step", 1.5),
-    "cnn_step": Workload("Small CNN training step", 2),
-    "lstm_step": Workload("LSTM training step", 1),
-    "transformer_step": Workload("Transformer block training step", 1),
-    "example_gradients": Workload("Per-example gradients, small CNN", 1, ("torch",)),
-    "tile_gradient": Workload("Jitted gradient, 2M elements", 5, is_synthetic=True),
-    "eager_chain": Workload("Eager gradient of small ops", 0.8, ("torch",)),
+    "mobilenet": Workload("MobileNetV2, batch 1", 1.25, _IMAGES, 4),
+    "resnet18": Workload("ResNet-18, batch 1", 1.1, _IMAGES, 4),
+    "encoder": Workload("Transformer encoder, 512 tokens", 1.4, (*_ONNX, "inductor"), 4),
+    "minilm": Workload(f"MiniLM, {files.MINILM_TOKENS} tokens", 1.4, _ONNX, 4),
+    "gpt2_file": Workload(f"{_TOKENS}, from ONNX", 1.2, ("onnxruntime",), 3),
+    "gpt2_jit": Workload(f"{_TOKENS}, under `jit`", 1.2, ("onnxruntime",), 2),
+    # One step of its output, which has 255.
+    "mobilenet_int8": Workload("MobileNetV2 in int8", 1, ("litert",), 4, tolerance=2 / 255),
+    # Each product rounds its input by its own range, which amplifies a last bit to nearly as much
+    # as quantising changes the result. That is a tenth.
+    "minilm_int8": Workload("MiniLM in int8", 1, ("onnxruntime",), 4, tolerance=0.1),
+    "adam_step": Workload("MLP training step", 1.5, _TRAINING),
+    "wide_adam_step": Workload("MLP training step, 14M weights", 1.5, _TRAINING),
+    "cnn_step": Workload("Small CNN training step", 2, _TRAINING),
+    # `torch.compile` does not take `nn.LSTM`.
+    "lstm_step": Workload("LSTM training step", 1, ("torch", "jax")),
+    "transformer_step": Workload("Transformer block training step", 1, _TRAINING),
+    "example_gradients": Workload("Per-example gradients, small CNN", 1, ("torch", "inductor"), 4),
+    "tile_gradient": Workload("Jitted gradient, 2M elements", 5, _TRAINING, 4, is_synthetic=True),
+    "eager_arrays": Workload("Eager gradient, 600k values", 1, ("torch",)),
+    "eager_chain": Workload("Eager gradient of small ops", 1, ("torch",)),
 }
-# Of the largest result. The training losses of ten steps show that the updates agree too.
-TOLERANCE = 1e-4
-_CHECKED_CALLS = 10
-_ROUND_SECONDS = 0.4
-# Long enough for the last library's threads to stop spinning.
-_PAUSE_SECONDS = 0.3
+_ROUND_SECONDS = 0.25
 
 
 def measure(
@@ -45,7 +61,7 @@ def measure(
 ) -> tuple[list[Table], list[Bar]]:
     best, synthetic, every, bars = [], [], [], []
     for name in names:
-        title, goal, _, is_synthetic = WORKLOADS[name]
+        title, goal, *_, is_synthetic = WORKLOADS[name]
         times = _time_libraries(name, threads, rounds)
         ours, *peers = times
         ratios = {peer: turns.Ratio.of(times[peer], times[ours]) for peer in peers}
@@ -75,13 +91,15 @@ def measure(
 
 def _time_libraries(name: str, threads: int, rounds: int) -> dict[str, list[float]]:
     print(f"Timing {name}", file=sys.stderr)
-    libraries = ("tapeflow", *WORKLOADS[name].peers)
-    jobs = [turns.python_job(library, name, threads, calls=_CHECKED_CALLS) for library in libraries]
+    _, _, peers, calls, tolerance, _ = WORKLOADS[name]
+    jobs = [
+        turns.python_job(library, name, threads, calls=calls) for library in ("tapeflow", *peers)
+    ]
     with turns.started(jobs) as workers:
         ours = np.array(workers[0].results)
         for peer in workers[1:]:
             gap = np.abs(np.array(peer.results) - ours).max() / np.abs(ours).max()
-            if not gap <= TOLERANCE:
+            if not gap <= tolerance:
                 sys.exit(f"{name}: {peer.name} and tapeflow disagree, by {gap:.2g}")
-        times = turns.take_turns(workers, rounds, _ROUND_SECONDS, pause=_PAUSE_SECONDS)
+        times = turns.take_turns(workers, rounds, _ROUND_SECONDS)
     return {worker.name: seconds for worker, seconds in zip(workers, times, strict=True)}

@@ -31,6 +31,11 @@ def write_request(folder: Path, model: Path, inputs: list[np.ndarray]) -> str:
     return str(request)
 
 
+def read_request(request: str) -> tuple[Path, list[np.ndarray]]:
+    model, specs = json.loads(Path(request).read_text()).values()
+    return Path(model), [np.fromfile(x["file"], x["dtype"]).reshape(x["shape"]) for x in specs]
+
+
 def job(request: str) -> turns.Job:
     return turns.Job(["node", str(_WASM / "worker.mjs"), request], 1)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from itertools import cycle
+from itertools import cycle, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ HEADS = 4
 MOBILENET_BATCH = 8
 TILE_REPS = (4, 2)
 CHAIN_LINKS = 10
+GPT2_LAYERS, GPT2_HEADS, GPT2_WIDTH, GPT2_EPSILON = 6, 12, 768, 1e-5
 
 # MobileNetV2's stages: expansion, output channels, blocks, and the first block's stride.
 _MOBILENET_STAGES = [
@@ -95,6 +96,22 @@ class Training(NamedTuple):
         return zip(cycle(inputs), cycle(labels))
 
 
+class Encoder(NamedTuple):
+    """Pre-norm blocks with an exact GELU.
+
+    In a block, each of these has two weights: a layer norm; the query, key, value and output
+    projections, as matrices; a layer norm; and the widening and the narrowing layer.
+    """
+
+    tokens: Array
+    blocks: list[list[Array]]
+
+
+def pairs(weights: list) -> list[tuple]:
+    """Group weights by layer, of which each has two."""
+    return list(zip(weights[::2], weights[1::2], strict=True))
+
+
 def mobilenet() -> ImageNet:
     rng = np.random.default_rng(0)
     blocks, channels = [Block([_convolution(rng, 3, 3, 32, stride=2)])], 32
@@ -123,11 +140,32 @@ def resnet18() -> ImageNet:
     return _image_net(rng, blocks, relu_limit=None)
 
 
+def encoder() -> Encoder:
+    rng = np.random.default_rng(0)
+    return Encoder(_normal(rng, 1, 1, 512, 256), [_transformer_block(rng) for _ in range(4)])
+
+
+def token_ids(count: int) -> Array:
+    return np.random.default_rng(0).integers(1000, 20000, (1, count), np.int64)
+
+
+def bert_inputs(ids: Array) -> list[Array]:
+    """The ids of one sentence, its attention mask and its token types."""
+    return [ids, np.ones_like(ids), np.zeros_like(ids)]
+
+
 def adam_step() -> Training:
     """A 784-128-10 net with a ReLU."""
     rng = np.random.default_rng(0)
     weights = [_normal(rng, 0.05, *shape) for shape in [(784, 128), (128,), (128, 10), (10,)]]
     return _training(rng, weights, 64, 784)
+
+
+def wide_adam_step() -> Training:
+    """A net with ReLUs and 14M weights, where a step mostly updates them."""
+    rng, widths = np.random.default_rng(0), [784, *[2048] * 4, CLASSES]
+    weights = [weight for shape in pairwise(widths) for weight in _kernel_and_bias(rng, *shape)]
+    return _training(rng, weights, 48, 784)
 
 
 def cnn_step(batch: int = 64) -> Training:
@@ -147,17 +185,10 @@ def lstm_step() -> Training:
 
 
 def transformer_step() -> Training:
-    """A pre-norm block with an exact GELU, whose average token feeds a dense layer.
-
-    Each of these has two weights: a layer norm; the query, key, value and output projections, as
-    matrices; a layer norm; the widening and the narrowing layer; and the last dense layer.
-    """
-    rng, width, wide = np.random.default_rng(0), 256, 1024
-    weights = []
-    for shapes in ([(width, width)] * 4, [(width, wide), (wide, width), (width, CLASSES)]):
-        weights += [1 + _normal(rng, 0.1, width), _normal(rng, 0.1, width)]
-        weights += [weight for shape in shapes for weight in _kernel_and_bias(rng, *shape)]
-    return _training(rng, weights, 8, 128, width)
+    """One block of an `Encoder`, whose average token feeds a dense layer."""
+    rng = np.random.default_rng(0)
+    weights = _transformer_block(rng) + _kernel_and_bias(rng, 256, CLASSES)
+    return _training(rng, weights, 8, 128, 256)
 
 
 def mobilenet_step() -> Training:
@@ -179,6 +210,21 @@ def eager_chain() -> tuple[Array, Array, Array]:
     """`x`, `a` and `b`, for the gradient in `x` of a sum after CHAIN_LINKS of `tanh(x * a + b)`."""
     rng = np.random.default_rng(0)
     return _normal(rng, 1, 8, 8), 1 + _normal(rng, 0.1, 8, 8), _normal(rng, 0.1, 8, 8)
+
+
+def eager_arrays() -> tuple[Array, Array, Array, Array]:
+    """`x`, `gamma`, `beta` and `y`, to differentiate `sum(softmax(norm(gelu(x))) * y)` in `x`."""
+    rng = np.random.default_rng(0)
+    x, y = _normal(rng, 1, 2, 800, 768)
+    return x, 1 + _normal(rng, 0.1, 768), _normal(rng, 0.1, 768), y
+
+
+def _transformer_block(rng: np.random.Generator, width: int = 256, wide: int = 1024) -> list[Array]:
+    weights = []
+    for shapes in ([(width, width)] * 4, [(width, wide), (wide, width)]):
+        weights += [1 + _normal(rng, 0.1, width), _normal(rng, 0.1, width)]
+        weights += [weight for shape in shapes for weight in _kernel_and_bias(rng, *shape)]
+    return weights
 
 
 def _convolution(

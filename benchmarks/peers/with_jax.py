@@ -9,32 +9,31 @@ from jax import lax
 from jax import numpy as jnp
 
 from benchmarks import workloads
-from benchmarks.workloads import Array
 
 NAME = f"JAX {jax.__version__}"
 
 _convolve = partial(lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
 
 
-def mobilenet(threads: int) -> Callable[[], Array]:
-    return _inference(workloads.mobilenet())
-
-
-def resnet18(threads: int) -> Callable[[], Array]:
-    return _inference(workloads.resnet18())
-
-
 def adam_step(threads: int) -> Callable[[], float]:
-    def logits(weights: list[jax.Array], x: jax.Array) -> jax.Array:
-        return _dense(jax.nn.relu(_dense(x, weights[:2])), weights[2:])
+    return _training(workloads.adam_step(), _perceptron)
 
-    return _training(workloads.adam_step(), logits)
+
+def wide_adam_step(threads: int) -> Callable[[], float]:
+    return _training(workloads.wide_adam_step(), _perceptron)
+
+
+def _perceptron(weights: list[jax.Array], x: jax.Array) -> jax.Array:
+    *hidden, last = workloads.pairs(weights)
+    for layer in hidden:
+        x = jax.nn.relu(_dense(x, layer))
+    return _dense(x, last)
 
 
 def cnn_step(threads: int) -> Callable[[], float]:
     def logits(weights: list[jax.Array], x: jax.Array) -> jax.Array:
         for kernel, bias in (weights[0:2], weights[2:4]):
-            x = _max_pool(jax.nn.relu(_convolve(x, kernel, (1, 1), "SAME") + bias), 2, 0)
+            x = _max_pool(jax.nn.relu(_convolve(x, kernel, (1, 1), "SAME") + bias))
         return _dense(jax.nn.relu(_dense(x.reshape(len(x), -1), weights[4:6])), weights[6:])
 
     return _training(workloads.cnn_step(), logits)
@@ -62,9 +61,7 @@ def transformer_step(threads: int) -> Callable[[], float]:
         return jax.nn.standardize(x, epsilon=workloads.NORM_EPSILON) * gamma + beta
 
     def logits(weights: list[jax.Array], x: jax.Array) -> jax.Array:
-        norm1, query, key, value, output, norm2, widen, narrow, last = zip(
-            weights[::2], weights[1::2], strict=True
-        )
+        norm1, query, key, value, output, norm2, widen, narrow, last = workloads.pairs(weights)
         y = normalized(x, *norm1)
         by_head = (
             _dense(y, projection).reshape(*x.shape[:2], workloads.HEADS, -1)
@@ -93,31 +90,8 @@ def _dense(x: jax.Array, weights: list[jax.Array] | tuple) -> jax.Array:
     return (x.reshape(-1, len(kernel)) @ kernel + bias).reshape(*x.shape[:-1], -1)
 
 
-def _max_pool(x: jax.Array, size: int, padding: int) -> jax.Array:
-    pads = [(0, 0), (padding, padding), (padding, padding), (0, 0)]
-    return lax.reduce_window(x, -np.inf, lax.max, (1, size, size, 1), (1, 2, 2, 1), pads)
-
-
-def _inference(net: workloads.ImageNet) -> Callable[[], Array]:
-    def convolve(x: jax.Array, steps: list[workloads.Convolution]) -> jax.Array:
-        for step in steps:
-            kernel, bias = step.folded()
-            window = (step.stride,) * 2, [(step.padding,) * 2] * 2
-            x = _convolve(x, kernel.transpose(2, 3, 1, 0), *window, feature_group_count=step.groups)
-            x = jnp.clip(x + bias, 0, net.relu_limit) if step.has_relu else x + bias
-        return x
-
-    @jax.jit
-    def run(x: jax.Array) -> jax.Array:
-        for block in net.blocks:
-            y = convolve(x, block.convolutions)
-            x = y if block.shortcut is None else y + convolve(x, block.shortcut)
-            x = jnp.clip(x, 0, net.relu_limit) if block.has_relu else x
-            x = _max_pool(x, 3, 1) if block.has_pool else x
-        return x.mean((1, 2)) @ net.kernel + net.bias
-
-    image = jnp.asarray(net.image)
-    return lambda: np.asarray(run(image))
+def _max_pool(x: jax.Array) -> jax.Array:
+    return lax.reduce_window(x, -np.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
 
 
 def _training(

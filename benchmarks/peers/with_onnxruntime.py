@@ -1,68 +1,86 @@
 """The inference workloads in ONNX Runtime, with all of its graph optimisations."""
 
-import itertools
 from collections.abc import Callable
+from pathlib import Path
 
-import numpy as np
 import onnxruntime
-from onnx import TensorProto, helper, numpy_helper
 
-from benchmarks import workloads
+from benchmarks import files, generation, tfjs
 from benchmarks.workloads import Array
 
 NAME = f"ONNX Runtime {onnxruntime.__version__}"
+_Run = Callable[[], list[Array]]
 
 
-def mobilenet(threads: int) -> Callable[[], Array]:
-    return _inference(threads, workloads.mobilenet())
+def mobilenet(threads: int) -> _Run:
+    return _bound(threads, *files.onnx_image_net("mobilenet"))
 
 
-def resnet18(threads: int) -> Callable[[], Array]:
-    return _inference(threads, workloads.resnet18())
+def resnet18(threads: int) -> _Run:
+    return _bound(threads, *files.onnx_image_net("resnet18"))
 
 
-def _inference(threads: int, net: workloads.ImageNet) -> Callable[[], Array]:
-    nodes, weights, names = [], [], map("t{}".format, itertools.count())
+def encoder(threads: int) -> _Run:
+    return _bound(threads, *files.encoder())
 
-    def add(op: str, *inputs: str | Array, **attributes: object) -> str:
-        named = []
-        for item in inputs:
-            if not isinstance(item, str):
-                weights.append(numpy_helper.from_array(item, next(names)))
-            named.append(item if isinstance(item, str) else weights[-1].name)
-        nodes.append(helper.make_node(op, named, [next(names)], **attributes))
-        return nodes[-1].output[0]
 
-    def relu(x: str) -> str:
-        if net.relu_limit is None:
-            return add("Relu", x)
-        return add("Clip", x, np.array(0, np.float32), np.array(net.relu_limit, np.float32))
+def minilm(threads: int) -> _Run:
+    return _bound(threads, *files.minilm())
 
-    def convolve(x: str, steps: list[workloads.Convolution]) -> str:
-        for step in steps:
-            window = {"strides": [step.stride] * 2, "pads": [step.padding] * 4}
-            x = add("Conv", x, *step.folded(), group=step.groups, **window)
-            x = relu(x) if step.has_relu else x
-        return x
 
-    x = "image"
-    for block in net.blocks:
-        y = convolve(x, block.convolutions)
-        x = y if block.shortcut is None else add("Add", convolve(x, block.shortcut), y)
-        x = relu(x) if block.has_relu else x
-        if block.has_pool:
-            x = add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    x = add("Gemm", add("Flatten", add("GlobalAveragePool", x)), net.kernel, net.bias)
+def minilm_int8(threads: int) -> _Run:
+    return _bound(threads, *files.minilm(is_int8=True))
 
-    image = np.ascontiguousarray(net.image.transpose(0, 3, 1, 2))
-    inputs = [helper.make_tensor_value_info("image", TensorProto.FLOAT, image.shape)]
-    outputs = [helper.make_tensor_value_info(x, TensorProto.FLOAT, None)]
-    graph = helper.make_graph(nodes, "net", inputs, outputs, weights)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+
+def gpt2_file(threads: int) -> Callable[[], Array]:
+    return generation.from_file(predictor(threads, files.gpt2()))
+
+
+gpt2_jit = gpt2_file
+
+
+def published(threads: int, request: str) -> _Run:
+    return _bound(threads, *tfjs.read_request(request))
+
+
+def predictor(threads: int, path: Path) -> Callable[[list[Array]], list[Array]]:
+    """Load a model for inputs of any size."""
+    session = _session(threads, path, {})
+    names = [x.name for x in session.get_inputs()]
+    return lambda inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+
+
+def _bound(threads: int, path: Path, inputs: list[Array]) -> _Run:
+    """Fix the model's free sizes to those of the inputs, and bind its buffers once."""
+    plain = onnxruntime.SessionOptions()
+    plain.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    ends = onnxruntime.InferenceSession(path, plain).get_inputs()
+    sizes = {
+        name: size
+        for end, x in zip(ends, inputs, strict=True)
+        for name, size in zip(end.shape, x.shape, strict=True)
+        if isinstance(name, str)
+    }
+    session = _session(threads, path, sizes)
+    feed = {end.name: x for end, x in zip(ends, inputs, strict=True)}
+    outputs, binding = session.run(None, feed), session.io_binding()
+    for name, x in feed.items():
+        binding.bind_cpu_input(name, x)
+    for end, y in zip(session.get_outputs(), outputs, strict=True):
+        binding.bind_output(end.name, "cpu", 0, y.dtype, y.shape, y.ctypes.data)
+
+    def run() -> list[Array]:
+        session.run_with_iobinding(binding)
+        return outputs
+
+    return run
+
+
+def _session(threads: int, path: Path, sizes: dict[str, int]) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
-    return lambda: session.run(None, {"image": image})[0]
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    for name, size in sizes.items():
+        options.add_free_dimension_override_by_name(name, size)
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])

@@ -1,14 +1,11 @@
 """The workloads in tapeflow, through its public functions."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-
 import tapeflow as tf
-from benchmarks import workloads
-from benchmarks.workloads import CLASSES, NORM_EPSILON, Array
+from benchmarks import files, generation, tfjs, workloads
+from benchmarks.workloads import CLASSES, GPT2_HEADS, GPT2_LAYERS, GPT2_WIDTH, NORM_EPSILON, Array
 from examples import fashion_mnist
 
 NAME = "tapeflow"
@@ -53,10 +50,88 @@ def resnet18(threads: int) -> Callable[[], Array]:
     return _inference(threads, workloads.resnet18())
 
 
+def mobilenet_int8(threads: int) -> Callable[[], list[Array]]:
+    return _from_file(threads, *files.tflite_image_net("mobilenet", is_int8=True))
+
+
+def encoder(threads: int) -> Callable[[], Array]:
+    tf.set_num_threads(threads)
+    net = workloads.encoder()
+    x = tokens = tf.Input(net.tokens.shape[1:])
+    for block in net.blocks:
+        x = _transformer_block(x, *block[12].shape)
+    model = tf.Model(tokens, x)
+    _set_weights(model, [weight for block in net.blocks for weight in block])
+    return lambda: model.predict(net.tokens).numpy()
+
+
+def minilm(threads: int) -> Callable[[], list[Array]]:
+    return _from_file(threads, *files.minilm())
+
+
+def minilm_int8(threads: int) -> Callable[[], list[Array]]:
+    return _from_file(threads, *files.minilm(is_int8=True))
+
+
+def gpt2_file(threads: int) -> Callable[[], Array]:
+    return generation.from_file(predictor(threads, files.gpt2()))
+
+
+def gpt2_jit(threads: int) -> Callable[[], Array]:
+    """Generate with a jitted step, whose cache lies in variables of a fixed size."""
+    tf.set_num_threads(threads)
+    weights = {name: tf.tensor(weight) for name, weight in files.gpt2_weights().items()}
+    length, size = generation.PROMPT_TOKENS + generation.NEW_TOKENS, GPT2_WIDTH // GPT2_HEADS
+    caches = [tf.variable(tf.zeros([GPT2_HEADS, length, size])) for _ in range(2 * GPT2_LAYERS)]
+
+    def dense(x: tf.Tensor, name: str) -> tf.Tensor:
+        return x @ weights[f"{name}.weight"] + weights[f"{name}.bias"]
+
+    def normalized(x: tf.Tensor, name: str) -> tf.Tensor:
+        mean, variance = tf.moments(x, -1, True)
+        scaled = (x - mean) * tf.rsqrt(variance + workloads.GPT2_EPSILON)
+        return scaled * weights[f"{name}.weight"] + weights[f"{name}.bias"]
+
+    @tf.jit(strict=True)
+    def step(ids: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
+        count, table = ids.shape[1], weights["wte.weight"]
+        positions = start + tf.range(count, dtype="int32")
+        is_seen = tf.range(length, dtype="int32") <= positions[:, None]
+        x = tf.gather(table, ids[0]) + tf.gather(weights["wpe.weight"], positions)
+        for layer, (keys, values) in enumerate(workloads.pairs(caches)):
+            y = dense(normalized(x, f"h.{layer}.ln_1"), f"h.{layer}.attn.c_attn")
+            y = tf.transpose(y.reshape([count, 3, GPT2_HEADS, size]), [1, 2, 0, 3])
+            for cache, new in ((keys, y[1]), (values, y[2])):
+                cache.assign(cache.at[:, start : start + count].set(new))
+            scores = tf.matmul(y[0], keys, transpose_b=True) * size**-0.5
+            y = tf.transpose(tf.softmax(tf.where(is_seen, scores, -1e30)) @ values, [1, 0, 2])
+            x = x + dense(y.reshape(x.shape), f"h.{layer}.attn.c_proj")
+            y = dense(normalized(x, f"h.{layer}.ln_2"), f"h.{layer}.mlp.c_fc")
+            x = x + dense(tf.gelu(y, approximate=True), f"h.{layer}.mlp.c_proj")
+        return tf.matmul(normalized(x, "ln_f"), table, transpose_b=True)[None]
+
+    return generation.repeated(
+        lambda ids, start: step(tf.tensor(ids, dtype="int32"), tf.scalar(start, "int32")).numpy()
+    )
+
+
 def adam_step(threads: int) -> Callable[[], float]:
-    net = workloads.adam_step()
-    w1, b1, w2, b2 = map(tf.variable, net.weights)
-    return _training(threads, net, lambda x: tf.relu(x @ w1 + b1) @ w2 + b2)
+    return _perceptron_training(threads, workloads.adam_step())
+
+
+def wide_adam_step(threads: int) -> Callable[[], float]:
+    return _perceptron_training(threads, workloads.wide_adam_step())
+
+
+def _perceptron_training(threads: int, net: workloads.Training) -> Callable[[], float]:
+    *hidden, last = workloads.pairs(list(map(tf.variable, net.weights)))
+
+    def logits(x: tf.Tensor) -> tf.Tensor:
+        for kernel, bias in hidden:
+            x = tf.relu(x @ kernel + bias)
+        return x @ last[0] + last[1]
+
+    return _training(threads, net, logits)
 
 
 def cnn_step(threads: int, batch: int = 64) -> Callable[[], float]:
@@ -95,15 +170,18 @@ def lstm_step(threads: int) -> Callable[[], float]:
 
 def transformer_step(threads: int) -> Callable[[], float]:
     net = workloads.transformer_step()
-    width, wide = net.weights[12].shape
     tokens = tf.Input(net.inputs.shape[2:])
-    y = tf.layers.LayerNormalization(epsilon=NORM_EPSILON)(tokens)
+    x = tf.layers.GlobalAveragePooling1D()(_transformer_block(tokens, *net.weights[12].shape))
+    return _model_training(threads, net, tf.Model(tokens, tf.layers.Dense(CLASSES)(x)))
+
+
+def _transformer_block(x: object, width: int, wide: int) -> object:
+    y = tf.layers.LayerNormalization(epsilon=NORM_EPSILON)(x)
     y = tf.layers.MultiHeadAttention(workloads.HEADS, width // workloads.HEADS)(y, y)
-    x = tf.layers.Add()([tokens, y])
+    x = tf.layers.Add()([x, y])
     y = tf.layers.LayerNormalization(epsilon=NORM_EPSILON)(x)
     y = tf.layers.Dense(width)(tf.layers.Dense(wide, activation="gelu")(y))
-    x = tf.layers.GlobalAveragePooling1D()(tf.layers.Add()([x, y]))
-    return _model_training(threads, net, tf.Model(tokens, tf.layers.Dense(CLASSES)(x)))
+    return tf.layers.Add()([x, y])
 
 
 def mobilenet_step(threads: int) -> Callable[[], float]:
@@ -135,15 +213,30 @@ def eager_chain(threads: int) -> Callable[[], tf.Tensor]:
     return lambda: gradient(x)
 
 
-def published(threads: int, request_path: str) -> Callable[[], list[Array]]:
-    """Run the saved model and the inputs that a request from tfjs.py names."""
+def eager_arrays(threads: int) -> Callable[[], tf.Tensor]:
     tf.set_num_threads(threads)
-    request = json.loads(Path(request_path).read_text())
-    model = tf.load_model(request["model"])
-    inputs = [np.fromfile(x["file"], x["dtype"]).reshape(x["shape"]) for x in request["inputs"]]
+    x, gamma, beta, y = map(tf.tensor, workloads.eager_arrays())
+    norm = tf.layers.LayerNormalization(epsilon=NORM_EPSILON)
+    norm(x)
+    norm.set_weights([gamma, beta])
+    gradient = tf.grad(lambda x: tf.sum(tf.softmax(norm(tf.gelu(x))) * y))
+    return lambda: gradient(x)
+
+
+def published(threads: int, request: str) -> Callable[[], list[Array]]:
+    return _from_file(threads, *tfjs.read_request(request))
+
+
+def predictor(threads: int, path: Path) -> Callable[[object], object]:
+    tf.set_num_threads(threads)
+    return tf.load_model(path).predict
+
+
+def _from_file(threads: int, path: Path, inputs: list[Array]) -> Callable[[], list[Array]]:
+    predict = predictor(threads, path)
 
     def run() -> list[Array]:
-        outputs = model.predict(inputs if len(inputs) > 1 else inputs[0])
+        outputs = predict(inputs if len(inputs) > 1 else inputs[0])
         return [y.numpy() for y in (outputs if isinstance(outputs, list) else [outputs])]
 
     return run
@@ -156,9 +249,13 @@ def _inference(threads: int, net: workloads.ImageNet) -> Callable[[], Array]:
 
 
 def _model_training(threads: int, net: workloads.Training, model: tf.Model) -> Callable[[], float]:
-    pairs = zip(net.weights, model.get_weights(), strict=True)
-    model.set_weights([given.reshape(own.shape) for given, own in pairs])
+    _set_weights(model, net.weights)
     return _training(threads, net, lambda x: model(x, training=True))
+
+
+def _set_weights(model: tf.Model, weights: list[Array]) -> None:
+    pairs = zip(weights, model.get_weights(), strict=True)
+    model.set_weights([given.reshape(own.shape) for given, own in pairs])
 
 
 def _training(

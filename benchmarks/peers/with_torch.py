@@ -1,6 +1,10 @@
-"""The workloads in PyTorch: channels last, batch norms folded, and its fused kernels."""
+"""The workloads in PyTorch: channels last, batch norms folded, and its fused kernels.
+
+`compile` is given the part that `torch.compile` can take.
+"""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -12,29 +16,60 @@ from benchmarks.workloads import Array
 NAME = f"PyTorch {torch.__version__.partition('+')[0]}"
 
 
-def mobilenet(threads: int) -> Callable[[], Array]:
-    return _inference(threads, workloads.mobilenet())
+def _eager(function: Callable) -> Callable:
+    return function
 
 
-def resnet18(threads: int) -> Callable[[], Array]:
-    return _inference(threads, workloads.resnet18())
+def mobilenet(threads: int, compile: Callable = _eager) -> Callable[[], Array]:
+    return _image_inference(threads, workloads.mobilenet(), compile)
 
 
-def adam_step(threads: int) -> Callable[[], float]:
-    net = workloads.adam_step()
-    w1, b1, w2, b2 = weights = [torch.tensor(w, requires_grad=True) for w in net.weights]
-    return _training(
-        threads, net, weights, lambda x: torch.addmm(b2, torch.addmm(b1, x, w1).relu_(), w2)
-    )
+def resnet18(threads: int, compile: Callable = _eager) -> Callable[[], Array]:
+    return _image_inference(threads, workloads.resnet18(), compile)
 
 
-def cnn_step(threads: int) -> Callable[[], float]:
+def encoder(threads: int, compile: Callable = _eager) -> Callable[[], Array]:
+    net = workloads.encoder()
+    count = len(net.blocks[0])
+
+    def forward(weights: list[Tensor], x: Tensor) -> Tensor:
+        for start in range(0, len(weights), count):
+            x = _transformer_block(weights[start : start + count], x)
+        return x
+
+    weights = [_parameter(weight) for block in net.blocks for weight in block]
+    return _inference(threads, compile(_Net(forward, weights)), torch.from_numpy(net.tokens))
+
+
+def adam_step(threads: int, compile: Callable = _eager) -> Callable[[], float]:
+    return _perceptron_training(threads, workloads.adam_step(), compile)
+
+
+def wide_adam_step(threads: int, compile: Callable = _eager) -> Callable[[], float]:
+    return _perceptron_training(threads, workloads.wide_adam_step(), compile)
+
+
+def _perceptron_training(
+    threads: int, net: workloads.Training, compile: Callable
+) -> Callable[[], float]:
+    weights = [torch.tensor(w, requires_grad=True) for w in net.weights]
+    *hidden, last = workloads.pairs(weights)
+
+    def logits(x: Tensor) -> Tensor:
+        for kernel, bias in hidden:
+            x = torch.addmm(bias, x, kernel).relu_()
+        return torch.addmm(last[1], x, last[0])
+
+    return _training(threads, net, weights, logits, compile)
+
+
+def cnn_step(threads: int, compile: Callable = _eager) -> Callable[[], float]:
     net = workloads.cnn_step()
     weights = list(map(_parameter, net.weights))
-    return _training(threads, net, weights, lambda x: _small_cnn(weights, x))
+    return _training(threads, net, weights, partial(_small_cnn, weights), compile)
 
 
-def example_gradients(threads: int) -> Callable[[], Tensor]:
+def example_gradients(threads: int, compile: Callable = _eager) -> Callable[[], Tensor]:
     torch.set_num_threads(threads)
     net = workloads.cnn_step()
     weights = [_parameter(w).detach() for w in net.weights]
@@ -43,7 +78,7 @@ def example_gradients(threads: int) -> Callable[[], Tensor]:
     def loss(weights: list[Tensor], x: Tensor, label: Tensor) -> Tensor:
         return functional.cross_entropy(_small_cnn(weights, x[None]), label[None])
 
-    per_example = torch.func.vmap(torch.func.grad(loss), (None, 0, 0))
+    per_example = compile(torch.func.vmap(torch.func.grad(loss), (None, 0, 0)))
     return lambda: per_example(weights, x, labels)[0].permute(0, 3, 4, 2, 1)
 
 
@@ -67,26 +102,27 @@ def lstm_step(threads: int) -> Callable[[], float]:
     )
 
 
-def transformer_step(threads: int) -> Callable[[], float]:
+def transformer_step(threads: int, compile: Callable = _eager) -> Callable[[], float]:
     net = workloads.transformer_step()
     weights = list(map(_parameter, net.weights))
-    norm1, query, key, value, output, norm2, widen, narrow, last = zip(
-        weights[::2], weights[1::2], strict=True
-    )
 
     def logits(x: Tensor) -> Tensor:
-        y = functional.layer_norm(x, x.shape[-1:], *norm1, workloads.NORM_EPSILON)
-        by_head = (
-            functional.linear(y, *projection).unflatten(2, (workloads.HEADS, -1)).transpose(1, 2)
-            for projection in (query, key, value)
-        )
-        y = functional.scaled_dot_product_attention(*by_head).transpose(1, 2).flatten(2)
-        x = x + functional.linear(y, *output)
-        y = functional.layer_norm(x, x.shape[-1:], *norm2, workloads.NORM_EPSILON)
-        x = x + functional.linear(functional.gelu(functional.linear(y, *widen)), *narrow)
-        return functional.linear(x.mean(1), *last)
+        return functional.linear(_transformer_block(weights[:-2], x).mean(1), *weights[-2:])
 
-    return _training(threads, net, weights, logits)
+    return _training(threads, net, weights, logits, compile)
+
+
+def _transformer_block(weights: list[Tensor], x: Tensor) -> Tensor:
+    norm1, *projections, output, norm2, widen, narrow = workloads.pairs(weights)
+    y = functional.layer_norm(x, x.shape[-1:], *norm1, workloads.NORM_EPSILON)
+    by_head = [
+        functional.linear(y, *projection).unflatten(2, (workloads.HEADS, -1)).transpose(1, 2)
+        for projection in projections
+    ]
+    y = functional.scaled_dot_product_attention(*by_head).transpose(1, 2).flatten(2)
+    x = x + functional.linear(y, *output)
+    y = functional.layer_norm(x, x.shape[-1:], *norm2, workloads.NORM_EPSILON)
+    return x + functional.linear(functional.gelu(functional.linear(y, *widen)), *narrow)
 
 
 def mobilenet_step(threads: int) -> Callable[[], float]:
@@ -113,11 +149,12 @@ def mobilenet_step(threads: int) -> Callable[[], float]:
     return _training(threads, workloads.mobilenet_step(), weights, logits)
 
 
-def tile_gradient(threads: int) -> Callable[[], Tensor]:
+def tile_gradient(threads: int, compile: Callable = _eager) -> Callable[[], Tensor]:
     torch.set_num_threads(threads)
     x, y = map(torch.from_numpy, workloads.tile_gradient())
     x.requires_grad_()
-    return lambda: torch.autograd.grad(x.tile(workloads.TILE_REPS).sin().minimum(y).sum(), x)[0]
+    total = compile(lambda x, y: x.tile(workloads.TILE_REPS).sin().minimum(y).sum())
+    return lambda: torch.autograd.grad(total(x, y), x)[0]
 
 
 def eager_chain(threads: int) -> Callable[[], Tensor]:
@@ -134,33 +171,66 @@ def eager_chain(threads: int) -> Callable[[], Tensor]:
     return gradient
 
 
-def _inference(threads: int, net: workloads.ImageNet) -> Callable[[], Array]:
+def eager_arrays(threads: int) -> Callable[[], Tensor]:
     torch.set_num_threads(threads)
-    image = torch.from_numpy(net.image).permute(0, 3, 1, 2)
-    dense, dense_bias = torch.from_numpy(net.kernel.T.copy()), torch.from_numpy(net.bias)
-    weights = {}
+    x, gamma, beta, y = map(torch.from_numpy, workloads.eager_arrays())
+    x.requires_grad_()
+
+    def gradient() -> Tensor:
+        z = functional.gelu(x)
+        z = functional.layer_norm(z, gamma.shape, gamma, beta, workloads.NORM_EPSILON)
+        return torch.autograd.grad((z.softmax(-1) * y).sum(), x)[0]
+
+    return gradient
+
+
+class _Net(torch.nn.Module):
+    """A function of weights and an input. Only a module's own weights can be frozen."""
+
+    def __init__(self, function: Callable, weights: list[Tensor]) -> None:
+        super().__init__()
+        self.function, self.weights = function, torch.nn.ParameterList(weights)
+        self.listed = list(self.weights)
+        self.eval()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.function(self.listed, x)
+
+
+def _image_inference(
+    threads: int, net: workloads.ImageNet, compile: Callable
+) -> Callable[[], Array]:
+    weights = []
     for block in net.blocks:
         for step in block.convolutions + (block.shortcut or []):
             kernel, bias = map(torch.from_numpy, step.folded())
-            weights[id(step)] = kernel.contiguous(memory_format=torch.channels_last), bias
+            weights += [kernel.contiguous(memory_format=torch.channels_last), bias]
+    weights += map(_parameter, (net.kernel, net.bias))
+    relu = functional.relu if net.relu_limit is None else {6: functional.relu6}[net.relu_limit]
 
-    def convolve(x: Tensor, steps: list[workloads.Convolution]) -> Tensor:
-        for step in steps:
-            x = functional.conv2d(x, *weights[id(step)], step.stride, step.padding, 1, step.groups)
-            x = x.clamp_(0, net.relu_limit) if step.has_relu else x
-        return x
+    def forward(weights: list[Tensor], x: Tensor) -> Tensor:
+        layers = iter(workloads.pairs(weights))
 
-    @torch.inference_mode()
-    def run() -> Array:
-        x = image
+        def convolve(x: Tensor, steps: list[workloads.Convolution]) -> Tensor:
+            for step in steps:
+                x = functional.conv2d(x, *next(layers), step.stride, step.padding, 1, step.groups)
+                x = relu(x, inplace=True) if step.has_relu else x
+            return x
+
         for block in net.blocks:
             y = convolve(x, block.convolutions)
             x = y if block.shortcut is None else y.add_(convolve(x, block.shortcut))
-            x = x.clamp_(0, net.relu_limit) if block.has_relu else x
+            x = relu(x, inplace=True) if block.has_relu else x
             x = functional.max_pool2d(x, 3, 2, 1) if block.has_pool else x
-        return functional.linear(x.mean((2, 3)), dense, dense_bias).numpy()
+        return functional.linear(x.mean((2, 3)), *next(layers))
 
-    return run
+    image = torch.from_numpy(net.image).permute(0, 3, 1, 2)
+    return _inference(threads, compile(_Net(forward, weights)), image)
+
+
+def _inference(threads: int, model: Callable, x: Tensor) -> Callable[[], Array]:
+    torch.set_num_threads(threads)
+    return torch.inference_mode()(lambda: model(x).numpy())
 
 
 def _parameter(array: Array) -> Tensor:
@@ -172,7 +242,11 @@ def _parameter(array: Array) -> Tensor:
 
 
 def _training(
-    threads: int, net: workloads.Training, weights: list[Tensor], logits: Callable[[Tensor], Tensor]
+    threads: int,
+    net: workloads.Training,
+    weights: list[Tensor],
+    logits: Callable[[Tensor], Tensor],
+    compile: Callable = _eager,
 ) -> Callable[[], float]:
     # Without this, the averages of dead units turn subnormal and slow every step down.
     torch.set_flush_denormal(True)
@@ -181,11 +255,12 @@ def _training(
         weights, workloads.LEARNING_RATE, eps=workloads.ADAM_EPSILON, fused=True
     )
     batches = net.endless_batches(torch.from_numpy, lambda y: torch.from_numpy(y).long())
+    cross_entropy = compile(lambda x, labels: functional.cross_entropy(logits(x), labels))
 
     def step() -> float:
         x, labels = next(batches)
         optimizer.zero_grad()
-        loss = functional.cross_entropy(logits(x), labels)
+        loss = cross_entropy(x, labels)
         loss.backward()
         optimizer.step()
         return loss.item()
