@@ -23,7 +23,8 @@ class BandWord(IntEnum):
     - For each buffer that is not a window, a base and an offset. The first is a workspace for the
       windows, which a thread uses if it has none of its own.
     - For each window, its place in that workspace.
-    - For each band, the first and last byte of each window, then the range of each kernel's tasks.
+    - For each band, the first and last byte of each window, then the range of each kernel's tasks,
+      then the first byte of each window that is still read after the band before.
     - For each kernel, its length in words, its function and its arguments.
     """
 
@@ -49,7 +50,7 @@ class BandsKernel:
             k.store_word(slots, slot, k.load_word(bases, base) + offset)
         workspace = k.select(k.test(k.workspace, "==", 0), k.load_word(slots, 0), k.workspace)
         places = words + (buffers * 2 + BandWord.LISTS) * k.word_bytes
-        band_bytes = (windows + kernels) * 2 * k.word_bytes
+        band_bytes = (windows * 3 + kernels * 2) * k.word_bytes
         first_band = places + windows * k.word_bytes
         for band in k.loop(k.begin, k.end):
             ranges = first_band + band * band_bytes
@@ -66,9 +67,11 @@ class BandsKernel:
                     workspace + k.load_word(places, window),
                     k.load_word(ranges, window * 2),
                 )
-                kept = reached(window) - start
+                first_kept = k.load_word(ranges, (windows + kernels) * 2 + window)
+                kept = reached(window) - first_kept
                 with k.when(k.test(kept, ">", 0)):
-                    _slide(k, place, start - k.load_word(ranges - band_bytes, window * 2), kept)
+                    distance = start - k.load_word(ranges - band_bytes, window * 2)
+                    _slide(k, place + first_kept - start, distance, kept)
                 k.store_word(slots, buffers + window, place - start)
             cursor = k.index_variable(first_band + bands * band_bytes)
             for kernel in k.loop(0, kernels):

@@ -116,6 +116,23 @@ class Banding:
         stop = np.append(needed.stop[:-1], count)
         return Ranges(np.minimum(needed.start, np.append(0, stop[:-1])), stop)
 
+    @cached_property
+    def first_kept(self) -> dict[Buffer, Array]:
+        """For each band, the first byte that it or a later one reads, given the band before.
+
+        That is far less than its window, which holds the margins of all later steps for a restart.
+        """
+        kept = {buffer: touched.stop for buffer, touched in self.touched.items()}
+        for link, (start, stop) in self.tiles.items():
+            following = np.maximum(start, np.append(0, stop[:-1]))
+            for buffer in kept.keys() & link.reads:
+                starts = np.append(link.reads[buffer].start, _NOWHERE)
+                kept[buffer] = np.minimum(kept[buffer], starts.take(following, mode="clip"))
+        return {
+            buffer: np.maximum(first, self.touched[buffer].start) // ALIGNMENT * ALIGNMENT
+            for buffer, first in kept.items()
+        }
+
     @property
     def window_bytes(self) -> int:
         return sum(int(window.lengths.max()) for window in self.windows.values())
@@ -154,7 +171,8 @@ class Banding:
         slots = {buffer: slot for slot, buffer in enumerate([*whole, *self.windows])}
         sizes = [int(window.lengths.max()) for window in self.windows.values()]
         tasks = [np.stack(self.tiles[link]) * link.footprint.tasks for link in self.links]
-        table = np.concatenate([*map(np.stack, self.windows.values()), *tasks])
+        kept = [self.first_kept[buffer] for buffer in self.windows]
+        table = np.vstack([*map(np.stack, self.windows.values()), *tasks, *kept])
         arguments: list[Argument] = [len(whole), len(self.windows), len(steps), self.bands]
         arguments += [buffer.whole() for buffer in whole]
         arguments += [sum(sizes[:index]) for index in range(len(sizes))]
