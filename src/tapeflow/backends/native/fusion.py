@@ -24,6 +24,8 @@ from tapeflow.core.graph import Node
 # Bounds on fusion, in expression nodes. They keep compile time and register pressure in check.
 LARGEST_EXPRESSION = 48
 _LARGEST_STAGE = 160
+# In stages. It keeps the search short, and the inputs of a moved stage do not live much longer.
+_FARTHEST_MOVE = 8
 
 
 class Schedule:
@@ -53,7 +55,11 @@ class Schedule:
         if 0 in target.shape:
             return
         target, expression = self._as_produced(target, expression)
-        stage = self._fusion_target(expression) or self._sibling(target, expression)
+        stage = (
+            self._fusion_target(expression)
+            or self._postponed(expression)
+            or self._sibling(target, expression)
+        )
         if stage is None:
             latest = self._latest_writer(expression)
             after = () if not early else (-1,) if latest is None else latest.order
@@ -262,6 +268,29 @@ class Schedule:
             (v.buffer, v.strides) in theirs for v in parts
         )
         return stage if is_alike else None
+
+    def _postponed(self, expression: Expression) -> Stage | None:
+        """Move a stage that sums to the end, if that lets its epilogue compute `expression`.
+
+        A shortcut is often padded after the convolution that it is added to.
+        """
+        writers = (stage for view in expression.views() for stage in self._writers[view.buffer])
+        summing = (stage for stage in writers if isinstance(stage, Stage) and stage.core)
+        recent = self.stages[-_FARTHEST_MOVE:]
+        for stage in [
+            s for s in dict.fromkeys(summing) if s in recent and s.shape == expression.shape
+        ]:
+            order, written = stage.order, {view.buffer for view in stage.stores}
+            if all(
+                isinstance(other, Stage) and written.isdisjoint(v.buffer for v in other.reads())
+                for other in self.stages
+                if other.order > order
+            ):
+                stage.order = (next(self._numbers),)
+                if self._fusion_target(expression) is stage:
+                    return stage
+                stage.order = order
+        return None
 
     def _fusion_target(self, expression: Expression) -> Stage | None:
         """Return the stage whose epilogue can compute `expression`, if there is one."""
