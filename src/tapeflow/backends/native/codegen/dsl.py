@@ -13,7 +13,14 @@ from typing import Generic, TypeVar
 
 from tapeflow.backends.native.codegen.pointers import Pointer
 from tapeflow.backends.native.codegen.target import Target
-from tapeflow.backends.native.codegen.values import LANE_TYPES, Index, Int, Vector, literal
+from tapeflow.backends.native.codegen.values import (
+    LANE_TYPES,
+    FirstLanes,
+    Index,
+    Int,
+    Vector,
+    literal,
+)
 
 Held = TypeVar("Held", Vector, Index)
 # The function of a WebAssembly module that calls a kernel.
@@ -145,7 +152,7 @@ class Builder:
         """Return the mask of the first `count` lanes."""
         if isinstance(count, int):
             flags = ", ".join(f"i1 {literal(lane < count, 'bool')}" for lane in range(self.lanes))
-            return Vector(self, f"<{flags}>", "bool")
+            return FirstLanes(self, f"<{flags}>", "bool", min(max(count, 0), self.lanes))
         return Vector(self, self.lane_numbers("i32"), "int32") < self.spread(count)
 
     def any_lane(self, mask: Vector) -> str:

@@ -105,6 +105,8 @@ class Arguments:
     def block_vectors(self, columns: Columns, block: Int) -> Iterator[tuple[Int, Vector | None]]:
         """Cover one block of columns with vectors."""
         count, start = self.size(columns.total), block * columns.block
+        if isinstance(count, int) and count <= columns.block:
+            return self.k.vectors(0, count)
         if isinstance(count, int) and count % columns.block == 0:
             length: Int = columns.block
         else:

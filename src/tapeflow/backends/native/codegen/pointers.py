@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from tapeflow.backends.native.codegen.values import Index, Int, Vector
+from tapeflow.backends.native.codegen.values import FirstLanes, Index, Int, Vector
 from tapeflow.core.dtypes import NARROW_DTYPES
 
 if TYPE_CHECKING:
@@ -88,10 +88,24 @@ class Pointer:
         if stride == 1 and mask is None:
             k.statement(f"store {stored} {name}, ptr {self.name}, align {align}")
             return
+        if stride == 1 and isinstance(mask, FirstLanes) and k.target.name != "avx512":
+            self._store_in_pieces(f"{stored} {name}", mask.count)
+            return
         kind, address, address_suffix = self._addresses(stride, "store", "scatter")
         intrinsic = f"llvm.masked.{kind}.v{k.lanes}{suffix}.{address_suffix}"
         lanes = str(mask or k.constant(True, "bool"))
         k.call("void", intrinsic, f"{stored} {name}", address, f"i32 {align}", lanes)
+
+    def _store_in_pieces(self, vector: str, count: int) -> None:
+        """Store the first lanes by powers of 2. AVX2's masked store is very slow on AMD's CPUs."""
+        k, (element, _, align), start = self.k, _STORED[self.dtype], 0
+        while start < count:
+            size = 1 << (count - start).bit_length() - 1
+            numbers = ", ".join(f"i32 {start + lane}" for lane in range(size))
+            piece = k.emit(f"shufflevector {vector}, {vector}, <{size} x i32> <{numbers}>")
+            place = (self + start).name
+            k.statement(f"store <{size} x {element}> {piece}, ptr {place}, align {align}")
+            start += size
 
     def prefetch(self) -> None:
         """Ask for this cache line in the second-level cache. Any address is safe."""

@@ -230,6 +230,13 @@ class Vector:
         return Vector(self.k, self.k.emit(shuffle), self.dtype)
 
 
+@dataclass(frozen=True, eq=False)
+class FirstLanes(Vector):
+    """A mask of the first `count` lanes, where that is known in advance."""
+
+    count: int
+
+
 Lanes: TypeAlias = Vector | float
 
 

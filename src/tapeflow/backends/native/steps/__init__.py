@@ -82,6 +82,8 @@ def _profile(stage: Stage) -> KernelProfile:
 def _describe(stage: Stage, target: Target, threads: int, is_generic: bool) -> Step:
     # A plain fill gains nothing from knowing its shape, and a padded network has many.
     is_fill = stage.core is None and not loaded_views(stage.stores.values())
+    # Only code that knows the length of a ragged row can do without a masked store.
+    is_fill = is_fill and math.prod(stage.shape[-1:]) % target.lanes == 0
     binding = Binding(is_generic=is_generic or is_fill)
     match stage.core:
         case Routine(kernel, inputs, sizes, tasks, cost):
