@@ -1,11 +1,13 @@
 """Convolution kernels. Padding is zeros that take part, so an infinite weight makes it NaN."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tapeflow.backends.cpu.conversion import alike, as_float
+from tapeflow.backends.cpu.matrices import product
 from tapeflow.backends.cpu.windows import by_tap, patches
 from tapeflow.core.dtypes import Array, Computed
 from tapeflow.core.kernel_registry import kernel
@@ -58,8 +60,10 @@ def backprop_filter(x: Array, dy: Array, *, filter_shape: Sequence[int], **attrs
     x, dy = alike(layout.read(x), layout.read(dy))
     window = layout.window(x.shape, filter_shape)
     check_output_shape(op, dy.shape, len(x), window, filter_shape[-1])
-    pixels = tuple(range(dy.ndim - 1))
-    return _contract(patches(x, window), dy, (pixels, pixels))
+    seen, pixels = patches(x, window), dy.ndim - 1
+    return _product(_matrix(seen, pixels).T, _matrix(dy, pixels)).reshape(
+        *seen.shape[pixels:], dy.shape[-1]
+    )
 
 
 @kernel("DepthwiseConv2dNative")
@@ -104,13 +108,18 @@ def depthwise_backprop_filter(
 
 
 def _correlate(x: Array, filter: Array, window: Window) -> Array:
-    return _contract(patches(x, window), filter, len(window) + 1)
+    seen, axes = patches(x, window), len(window) + 1
+    y = _product(_matrix(seen, axes), _matrix(filter, axes))
+    return y.reshape(*seen.shape[:axes], filter.shape[-1])
 
 
-def _contract(a: Array, b: Array, axes: Any) -> Array:
-    y = np.tensordot(a, b, axes)
+def _matrix(x: Array, row_axes: int) -> Array:
+    return x.reshape(math.prod(x.shape[:row_axes]), math.prod(x.shape[row_axes:]))
+
+
+def _product(a: Array, b: Array) -> Array:
     # BLAS skips a product with a lone 0, which would hide an infinity or a NaN in the other factor.
-    return (a.ravel() * b.ravel()).reshape(y.shape) if 1 in (a.size, b.size) else y
+    return a * b if 1 in (a.size, b.size) else product(a, b)
 
 
 def _correlate_channels(x: Array, filter: Array, window: Window) -> Array:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tapeflow.backends.cpu.matrices import product
 from tapeflow.core.dtypes import Array, Computed
 from tapeflow.core.kernel_registry import kernel
 
@@ -36,7 +37,7 @@ def _triangularise(r: Array) -> tuple[Array, Array]:
     v, t = np.zeros_like(r), np.zeros_like(r[..., : r.shape[-1], :])
     v[..., :half], v[..., half:, half:] = v1, v2
     t[..., :half, :half], t[..., half:, half:] = t1, t2
-    t[..., :half, half:] = -t1 @ (v1[..., half:, :].mT @ v2) @ t2
+    t[..., :half, half:] = -product(product(t1, product(v1[..., half:, :].mT, v2)), t2)
     return v, t
 
 
@@ -44,16 +45,16 @@ def _clear_column(column: Array) -> tuple[Array, Array]:
     # Scaled, so that the squares neither overflow nor vanish.
     scale = np.abs(column).max(-2, keepdims=True)
     v = column / np.where(scale == 0, 1, scale)
-    length = np.sqrt(v.mT @ v)
+    length = np.sqrt(product(v.mT, v))
     # Reflect away from the first value, so that the subtraction does not cancel.
     target = np.where(v[..., :1, :] > 0, -length, length)
     v[..., :1, :] -= np.where(scale == 0, 1, target)
     column[..., :1, :] = target * scale
-    return v, 2 / (v.mT @ v)
+    return v, 2 / product(v.mT, v)
 
 
 def _reflect(x: Array, v: Array, t: Array) -> None:
-    x -= v @ (t @ (v.mT @ x))
+    x -= product(v, product(t, product(v.mT, x)))
 
 
 @kernel("MatrixInverse")

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tapeflow.backends import cpu  # noqa: F401
+from tapeflow.backends.cpu.matrices import large_products
 from tapeflow.backends.native.fallback import can_generate_code
 from tapeflow.backends.native.one_off import spare_planning, window_rank
 from tapeflow.core.dtypes import DTYPE_NAMES, Array, Shape
@@ -136,6 +137,20 @@ def _by_shape_rule(name: str, inputs: Mapping[str, Value], attrs: Attrs) -> Valu
     return Value(*kernel_specs()[name].results(dict(inputs.items()), attrs))
 
 
+def _multiply(a: Array, b: Array) -> Array:
+    return _multiplier()(a, b)
+
+
+def _multiplier() -> Callable[[Array, Array], Array]:
+    if not can_generate_code():
+        return np.matmul
+    from tapeflow.backends.native.products import multiply
+
+    large_products["native"] = multiply
+    return multiply
+
+
+large_products["native"] = _multiply
 for _name in ("Conv2D", "Conv3D", "DepthwiseConv2dNative"):
     _register(_convolution, _name, when=partial(spare_planning, _name))
 for _name in ("Conv2D", "DepthwiseConv2dNative"):

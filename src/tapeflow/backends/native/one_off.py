@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tapeflow.backends.cpu.matrices import MOST_ON_ONE_THREAD
 from tapeflow.backends.cpu.windows import patches
 from tapeflow.core.context import listeners
 from tapeflow.core.dtypes import Array
@@ -19,8 +20,6 @@ from tapeflow.kernels.windows import CHANNELS_FIRST, Slide, Window, kernel_windo
 _COST_OF_A_PLAN, _PRODUCTS_PER_READ = 600_000, 24
 # Beyond this, computing a quarter more than is needed takes longer than planning.
 _MOST_COST_TO_ROUND_UP = 16 * _COST_OF_A_PLAN
-# OpenBLAS shares a larger product among its threads, which on a busy machine takes milliseconds.
-_MOST_PRODUCTS_ON_ONE_THREAD = 1 << 18
 
 
 def spare_planning(
@@ -48,7 +47,7 @@ def spare_planning(
         if cost < _COST_OF_A_PLAN:
             if name.startswith("Depthwise"):
                 return reference(**arguments)
-            is_narrow = window[-1].outputs * filter.size <= _MOST_PRODUCTS_ON_ONE_THREAD
+            is_narrow = window[-1].outputs * filter.size <= MOST_ON_ONE_THREAD["f"]
             if is_narrow and x.dtype == filter.dtype == np.float32:
                 return _convolve_by_rows(x, filter, window)
         wider = tuple(map(_rounded_up, window)) if cost < _MOST_COST_TO_ROUND_UP else window

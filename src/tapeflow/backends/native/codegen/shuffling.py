@@ -97,7 +97,7 @@ class _Tile:
         """Bring the tile from memory to the stack."""
         lanes, vectors = self._k.lanes, []
         if self._access == "transposed":
-            vectors = _transposed([start.load(mask=mask) for start, mask in self._lines()])
+            vectors = transposed([start.load(mask=mask) for start, mask in self._lines()])
         elif self._access == "packed":
             low, offsets = self._offsets()
             span = max(offsets) + 1
@@ -116,7 +116,7 @@ class _Tile:
             return
         lanes, vectors = self._k.lanes, [self.load(place) for place in range(self._width)]
         if self._access == "transposed":
-            lines = _transposed(vectors + vectors[:1] * (lanes - self._width))
+            lines = transposed(vectors + vectors[:1] * (lanes - self._width))
             for (start, mask), line in zip(self._lines(), lines, strict=True):
                 start.store(line, mask=mask)
             return
@@ -166,7 +166,7 @@ def _picked(vectors: Sequence[Vector], wanted: Sequence[int | None]) -> Vector:
     return result
 
 
-def _transposed(vectors: Sequence[Vector]) -> list[Vector]:
+def transposed(vectors: Sequence[Vector]) -> list[Vector]:
     """Transpose a square, by swapping each bit of the vector's number with that of the lane's."""
     square, lanes = list(vectors), len(vectors)
     for bit in (1 << power for power in reversed(range(lanes.bit_length() - 1))):
