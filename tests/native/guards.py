@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from tapeflow.backends.native import eager, memory
+from tapeflow.backends.native import eager, memory, products, recycling
 from tapeflow.backends.native.steps import chains
 
 GUARD = 256
@@ -62,6 +62,9 @@ def guarded(*, reuse_buffers):
             patch.setattr(chains, "_LARGE_BYTES", 0)
             for name in ("_BYTE_COST", "_FREE_COST", "_LARGEST_SHARE"):
                 patch.setattr(chains, name, 1e9)
+        patch.setattr(recycling, "MOST_BYTES", 0)
+        patch.setattr(products, "_caller", products._Caller())
+        products.recipe_for.cache_clear()
         eager.plan_for.cache_clear()
         try:
             yield

@@ -81,11 +81,8 @@ def test_a_child_forked_while_another_thread_predicts_gets_right_answers():
 
         def serve():
             while not is_done.is_set():
-                model.predict(x)
+                model.predict(x), model(x)
 
-        # Compiled first: NumPy's own BLAS can hang if a fork comes during one of its products.
-        for _ in range(3):
-            model.predict(x)
         server = threading.Thread(target=serve, daemon=True)
         server.start()
         for _ in range(6):
@@ -137,3 +134,14 @@ def test_the_quota_is_the_tightest_of_a_group_and_its_parents(tmp_path):
 def test_a_bad_count_is_refused():
     with pytest.raises(ValueError, match="set_num_threads: count must be"):
         tf.set_num_threads(0)
+
+
+def test_a_tiny_product_loads_no_compiler_and_a_large_one_uses_our_threads():
+    script = """
+        import sys, threading, tapeflow as tf
+        tf.set_num_threads(2)
+        for size in (64, 300):
+            assert (tf.ones((size, size)) @ tf.ones((size, size)))[0, 0].item() == size
+            print("llvmlite" in sys.modules, threading.active_count())
+    """
+    assert run_python(script).split() == ["False", "1", "True", "2"]
