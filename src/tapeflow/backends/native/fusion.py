@@ -15,7 +15,7 @@ from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.constants import Literal
 from tapeflow.backends.native.expressions import Expression, constant, load
 from tapeflow.backends.native.origins import Origins
-from tapeflow.backends.native.stages import ControlStage, Core, HostStage, Routine, Stage
+from tapeflow.backends.native.stages import Attention, ControlStage, Core, HostStage, Routine, Stage
 from tapeflow.backends.native.views import Buffer, View
 from tapeflow.core.deferred import AnyArray
 from tapeflow.core.dtypes import DTYPE_NAMES, Shape
@@ -297,7 +297,7 @@ class Schedule:
         stage = self._latest_writer(expression)
         if (
             not isinstance(stage, Stage)
-            or isinstance(stage.core, Routine)
+            or isinstance(stage.core, Routine | Attention)
             or stage.node_count + expression.node_count > _LARGEST_STAGE
         ):
             return None

@@ -122,6 +122,71 @@ class Routine(NamedTuple):
         return iter(self.inputs)
 
 
+class Scoring(NamedTuple):
+    """Fills a band. `queries` and `keys` have the axes (*batch, queries or keys, head)."""
+
+    scores: View
+    queries: View
+    keys: View
+
+    @property
+    def bands(self) -> list[View]:
+        return [self.scores]
+
+    def reads(self) -> list[View]:
+        return [self.queries, self.keys]
+
+
+class Sweeping(NamedTuple):
+    """Fills bands with expressions. It may fold one over the keys: (how, into what, which)."""
+
+    stores: tuple[tuple[View, Expression], ...]
+    total: tuple[str, View, Expression] | None
+
+    @property
+    def bands(self) -> list[View]:
+        return [band for band, _ in self.stores]
+
+    def reads(self) -> list[View]:
+        return loaded_views([*(values for _, values in self.stores), *(self.total or ())[2:]])
+
+
+class Mixing(NamedTuple):
+    """Sums the rows of `matrix`, which has one for each key or query, by a band's weights."""
+
+    weights: View
+    matrix: View
+    is_over_keys: bool
+
+    @property
+    def bands(self) -> list[View]:
+        return []
+
+    def reads(self) -> list[View]:
+        return [self.weights, self.matrix]
+
+
+class Attention(NamedTuple):
+    """Work on scores of that `shape`, whose bands and totals are views of no memory.
+
+    It has no epilogue, and writes one vector. In that, each mix's result has the strides and the
+    offset that `layouts` gives. Each batch's queries are cut into `shares`.
+    """
+
+    shape: Shape
+    shares: int
+    phases: tuple[Scoring | Sweeping | Mixing, ...]
+    layouts: tuple[tuple[Shape, int], ...]
+
+    @property
+    def totals(self) -> list[View]:
+        return [p.total[1] for p in self.phases if isinstance(p, Sweeping) and p.total]
+
+    def views(self) -> Iterator[View]:
+        own = {*self.totals, *(band for phase in self.phases for band in phase.bands)}
+        return (view for phase in self.phases for view in phase.reads() if view not in own)
+
+
 Core = (
     Reduction
     | Contraction
@@ -132,6 +197,7 @@ Core = (
     | Linking
     | SegmentSum
     | Routine
+    | Attention
 )
 
 

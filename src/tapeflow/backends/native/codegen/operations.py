@@ -70,6 +70,7 @@ OPERATIONS: dict[str, Callable[..., Vector]] = {
     "softplus": vector_math.softplus,
     "erf": vector_math.erf,
     "exp": vector_math.exp,
+    "exp_to_one": vector_math.exp_to_one,
     "expm1": vector_math.expm1,
     "log": vector_math.log,
     "sin": vector_math.sin,
@@ -85,7 +86,7 @@ OPERATIONS: dict[str, Callable[..., Vector]] = {
 # Rough cycles per vector, for the operations that take more than one.
 COSTS = {
     **dict.fromkeys(("divide", "sqrt"), 12),
-    **dict.fromkeys(("exp", "expm1", "elu"), 16),
+    **dict.fromkeys(("exp", "exp_to_one", "expm1", "elu"), 16),
     **dict.fromkeys(("log", "sin", "cos", "tanh", "sigmoid"), 30),
     **dict.fromkeys(("log1p", "erf", "tan", *_TRIGONOMETRY), 40),
     **dict.fromkeys(("floor_divide", "modulo"), 50),

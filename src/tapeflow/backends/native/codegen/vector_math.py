@@ -40,6 +40,20 @@ def exp(x: Vector) -> Vector:
     return _exp_in_range(x.at_least(-104).at_most(89))
 
 
+def exp_to_one(x: Vector) -> Vector:
+    """Return exp(x) where `x` is not positive, as in a softmax. One factor then spans all scales.
+
+    That factor is too large by 2**25, which lets it be exactly 0 where the result is.
+    """
+    rounder, shrink = _ROUNDER + _EXPONENT_BIAS + 25, 2.0**-25
+    x = x.at_least(-105.3)
+    shifted = x.multiply_add(1 / math.log(2), rounder)
+    steps = shifted - rounder
+    rest = steps.multiply_add(-_LN2_LOW, steps.multiply_add(-_LN2_HIGH, x))
+    mantissa = polynomial(rest, [term * shrink for term in (1, 1, *_exp_tail())])
+    return mantissa * (shifted.bits_as("int32") << _MANTISSA_BITS).bits_as("float32")
+
+
 def _exp_in_range(x: Vector) -> Vector:
     k, (steps, power, rest) = x.k, _reduced(x)
     mantissa = rest.multiply_add(rest.multiply_add(polynomial(rest, _exp_tail()), 1), 1)

@@ -8,6 +8,8 @@ from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.constants import Constant, Weight
 from tapeflow.backends.native.expressions import Expression, constant, load
 from tapeflow.backends.native.fusion import LARGEST_EXPRESSION, Schedule
+from tapeflow.backends.native.lowering.attention import FEWEST_QUERIES, attend
+from tapeflow.backends.native.lowering.attention_regions import ATTENTION, with_fused_attention
 from tapeflow.backends.native.lowering.complex_numbers import without_complex
 from tapeflow.backends.native.lowering.empty import lower_empty
 from tapeflow.backends.native.lowering.index_checks import refuse
@@ -56,7 +58,7 @@ def lower_body(
 
 def _lower_nodes(schedule: Schedule, graph: Graph, given: list[Buffer]) -> Iterator[Expression]:
     """Add the graph's stages, given the buffers of its inputs and weights. Yield its outputs."""
-    graph = without_complex(graph)
+    graph = with_fused_attention(without_complex(graph), FEWEST_QUERIES)
     uses, values = graph.use_counts(), [*graph.inputs, *graph.weights]
     known = {value: load(buffer.whole()) for value, buffer in zip(values, given, strict=True)}
     for value in uses:
@@ -94,6 +96,9 @@ def _is_scaling(expression: Expression) -> bool:
 
 
 def _lower(schedule: Schedule, node: Node, known: dict[Value, Expression]) -> Sequence[Expression]:
+    if node.kernel is ATTENTION:
+        given = {x: schedule.reshaped(known[x], x.shape) for x in node.inputs.values()}
+        return attend(schedule, node.attrs["part"], given)
     inputs = {key: known[value] for key, value in node.inputs.items()}
     if can_lower(node) and (split := lower_split(schedule, node, inputs)) is not None:
         return [split]

@@ -10,6 +10,7 @@ from tapeflow.backends.native.expressions import loaded_views
 from tapeflow.backends.native.lowering import lower_graph
 from tapeflow.backends.native.pruning import needed_stages
 from tapeflow.backends.native.stages import (
+    Attention,
     Contraction,
     ControlStage,
     Depthwise,
@@ -23,6 +24,7 @@ from tapeflow.backends.native.stages import (
     TileOutput,
     Transform,
 )
+from tapeflow.backends.native.steps.attention import attention_step
 from tapeflow.backends.native.steps.binding import Binding, Step
 from tapeflow.backends.native.steps.chains import chained
 from tapeflow.backends.native.steps.control import AnyStep, control_steps
@@ -88,6 +90,8 @@ def _describe(stage: Stage, target: Target, threads: int, is_generic: bool) -> S
     match stage.core:
         case Routine(kernel, inputs, sizes, tasks, cost):
             return Step(kernel, [*inputs, *stage.stores, *sizes], tasks, cost)
+        case Attention():
+            return attention_step(stage, stage.core, binding, target)
         case Lookup():
             return lookup_step(stage, stage.core, binding, target.lanes)
         case Linking():
