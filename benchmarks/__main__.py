@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 import tapeflow as tf
-from benchmarks import browser, chart, costs, machine, speed, zoo
-from benchmarks.report import Table
+from benchmarks import browser, chart, costs, machine, serving, speed, turns, zoo
+from benchmarks.report import PARTIAL, Table, tables_in
 
-_PARTS = [*speed.WORKLOADS, "zoo", "browser", *costs.CHECKS]
+_PARTS = [*speed.WORKLOADS, "zoo", "browser", *serving.CHECKS, *costs.CHECKS]
 
 
 def _count(text: str) -> int:
@@ -20,17 +20,20 @@ def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", choices=_PARTS, default=_PARTS, metavar="PART", help=", ".join(_PARTS))
+    add("--skip", nargs="+", choices=_PARTS, default=[], metavar="PART", help="all but these")
     add("--threads", type=_count, default=tf.get_num_threads())
-    add("--rounds", type=_count, help="by default 7 for a workload, 3 for a zoo model, and else 5")
+    add("--rounds", type=_count, help="by default 5 for a workload, and else 3")
     add("--models", nargs="+", metavar="NAME", help="only these of the zoo's published models")
     add("--zoo", type=Path, metavar="DIR", help="take the list of models from its index.json")
     add("--report", type=Path, metavar="DIR", help="write results.md and speed.svg there")
-    return parser.parse_args()
+    options = parser.parse_args()
+    options.only = set(options.only) - set(options.skip)
+    return options
 
 
 def main() -> None:
     options = _options()
-    threads, tables, panels = options.threads, [], {}
+    threads, tables = options.threads, []
     models = zoo.choose(options.models, options.zoo) if "zoo" in options.only else []
     if options.report:
         options.report.mkdir(parents=True, exist_ok=True)
@@ -42,37 +45,34 @@ def main() -> None:
     )
     print(summary, flush=True)
 
-    def record(*finished: Table) -> None:
-        for table in finished:
+    def record(finished: list[Table], is_whole: bool) -> None:
+        for table in filter(lambda table: table.rows, finished):
             table.show()
-            tables.append(table)
+            tables.append(table if is_whole else table._replace(title=table.title + PARTIAL))
         # After each part, so that a later failure loses nothing.
         if options.report:
             text = "\n".join([f"{summary}\n", *(table.markdown() for table in tables)])
             (options.report / "results.md").write_text(text, encoding="utf-8")
-            if panels:
-                chart.draw(panels, options.report / "speed.svg")
+            chart.draw(tables_in(text), options.report / "speed.svg")
 
     if names := [name for name in speed.WORKLOADS if name in options.only]:
-        finished, bars = speed.measure(names, threads, options.rounds or 7, limits)
-        if bars:
-            panels[speed.TITLE] = bars
-        record(*finished)
+        finished = speed.measure(names, threads, options.rounds or 5, limits)
+        record(finished, len(names) == len(speed.WORKLOADS))
+    rounds, has_all_models = options.rounds or 3, not (options.models or options.zoo)
     if "zoo" in options.only and (obstacle := zoo.prepare(models)):
         print(f"The published models are skipped: {obstacle}")
     elif "zoo" in options.only:
-        table, bars = zoo.measure(models, threads, options.rounds or 3, limits)
-        panels["Against TF.js's wasm backend, one thread each"] = bars
-        record(table)
+        record(zoo.measure(models, threads, rounds, limits), has_all_models)
+    turns.end_peers()
     if "browser" in options.only and (obstacle := browser.obstacle()):
         print(f"The browser is skipped: {obstacle}")
     elif "browser" in options.only:
         names = [name for name in browser.SUBJECTS if name in (options.models or [name])]
-        finished, bars = browser.measure(names, options.rounds or 3)
-        panels["In Chromium, against the fastest runtime, one thread each"] = bars
-        record(*finished)
-    if names := [name for name in costs.CHECKS if name in options.only]:
-        record(costs.measure(names, threads, options.rounds or 5))
+        record(browser.measure(names, rounds), not options.models)
+    for part in (serving, costs):
+        if checks := [check for name, check in part.CHECKS.items() if name in options.only]:
+            table = costs.measure(part.TITLE, checks, threads, rounds)
+            record([table], len(checks) == len(part.CHECKS))
 
 
 if __name__ == "__main__":

@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tapeflow as tf
-from benchmarks import fetching, published, tfjs, turns, workloads
+from benchmarks import fetching, files, published, tfjs, turns, workloads
 from benchmarks.peers.with_tapeflow import image_model
-from benchmarks.report import Bar, Row, Table, figure, milliseconds, verdict
+from benchmarks.report import DISAGREES, MEAN, Row, Table, figure, milliseconds, verdict
 from tapeflow.formats.web.bundle import download_bytes
 
 SPEED_TITLE = "Compiled models in Chromium"
@@ -28,9 +28,6 @@ _PEERS = {"tfjs": "TF.js", "onnxruntime": "ONNX Runtime Web", "litert": "LiteRT.
 _LEAST_GOAL, _MEAN_GOAL, _THREADS_GOAL, _START_GOAL = 1.1, 1.8, 1.6, 0.5
 _MOST_CODE_BYTES = 300_000
 _ROUND_SECONDS, _WARM_UP_SECONDS, _STARTS = 0.25, 0.6, 3
-# As a share of an output's range. Runtimes differ in their approximations of exp and erf.
-_TOLERANCE = 1e-3
-_TOKENS = 128
 _FLAGS = [
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update", "--no-proxy-server"),
@@ -57,11 +54,8 @@ def _mobilenet() -> Subject:
 
 
 def _minilm() -> Subject:
-    from huggingface_hub import hf_hub_download
-
-    path = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    ids = np.random.default_rng(0).integers(1000, 20000, (1, _TOKENS), np.int32)
-    return Subject(tf.load_model(path), [ids, np.ones_like(ids), np.zeros_like(ids)], path)
+    path, inputs = files.minilm()
+    return Subject(tf.load_model(path), [x.astype(np.int32) for x in inputs], path)
 
 
 SUBJECTS: dict[str, Callable[[], Subject]] = {
@@ -83,31 +77,31 @@ def obstacle() -> str | None:
     return tfjs.obstacle() or (None if shutil.which("chromium") else "it needs Chromium")
 
 
-def measure(names: list[str], rounds: int) -> tuple[list[Table], list[Bar]]:
-    speeds, costs, bars = [], [], []
+def measure(names: list[str], rounds: int) -> list[Table]:
+    speeds, costs, counted = [], [], []
     with tempfile.TemporaryDirectory() as scratch, _pages(Path(scratch)) as act:
         print(f"Chromium {act('', 'version')}", file=sys.stderr)
         for name in names:
             print(f"Timing {name} in Chromium", file=sys.stderr)
             subject, folder = SUBJECTS[name](), Path(scratch, name)
             timed = _time(act, subject, _requests(subject, folder), rounds)
-            row, bar = _speed_row(name, timed)
+            row, ratio = _speed_row(name, timed)
             speeds.append(row)
-            bars += [bar] if bar else []
+            counted += [ratio] if ratio else []
             costs.append(_cost_row(name, subject, folder / "tapeflow", timed))
             shutil.rmtree(folder)
-    if counted := [bar.ratio for bar in bars if bar.agrees]:
+    if counted:
         mean = statistics.geometric_mean(counted)
-        bars.append(Bar(f"Geometric mean of {len(counted)}", mean))
-        cells = [bars[-1].label, f"{mean:.2f}×", *[""] * (len(_PEERS) + 2)]
+        cells = [f"{MEAN} of {len(counted)}", f"{mean:.2f}×", *[""] * (len(_PEERS) + 2)]
         speeds.append(Row(cells, verdict(f"{_MEAN_GOAL}×", mean >= _MEAN_GOAL)))
     header = ["Model", "Speed", "tapeflow ms", *(f"{x} ms" for x in _PEERS.values()), "Two threads"]
     sizes = ["Model", "Code kB", "Weights kB", "The source's kB"]
     starts = ["First answer ms", "The quickest peer's ms"]
-    return [Table(SPEED_TITLE, header, speeds), Table(_COSTS_TITLE, sizes + starts, costs)], bars
+    return [Table(SPEED_TITLE, header, speeds), Table(_COSTS_TITLE, sizes + starts, costs)]
 
 
-def _speed_row(name: str, timed: dict[str, _Timed]) -> tuple[Row, Bar | None]:
+def _speed_row(name: str, timed: dict[str, _Timed]) -> tuple[Row, float | None]:
+    """Return the row, and its speed if that is against a peer that gives the right results."""
     ours, threaded = timed["tapeflow"], timed["threads"]
     if not (ours.agrees and threaded.agrees):
         sys.exit(f"{name}: the compiled model does not give Python's results")
@@ -120,25 +114,25 @@ def _speed_row(name: str, timed: dict[str, _Timed]) -> tuple[Row, Bar | None]:
         if runtime not in timed:
             return ""
         text = milliseconds(statistics.median(timed[runtime].seconds))
-        return text if timed[runtime].agrees else f"{text} (disagrees)"
+        return text if timed[runtime].agrees else f"{text} {DISAGREES}"
 
     cells = [
-        name,
+        name if right or not peers else f"{name} {DISAGREES}",
         f"{ratio:.2f}×" if ratio else "",
         *map(cell, ("tapeflow", *_PEERS)),
         f"{gain:.2f}×",
     ]
     goals = [verdict(f"{_LEAST_GOAL}×", ratio >= _LEAST_GOAL)] if ratio else []
     goals.append(verdict(f"threads {_THREADS_GOAL}×", gain >= _THREADS_GOAL))
-    return Row(cells, "; ".join(goals)), ratio and Bar(name, ratio, bool(right))
+    return Row(cells, "; ".join(goals)), ratio if right else None
 
 
 def _cost_row(name: str, subject: Subject, folder: Path, timed: dict[str, _Timed]) -> Row:
     code, weights = download_bytes({path.name: path.read_bytes() for path in folder.iterdir()})
     source = subject.model.count_params() * 4
     if (path := subject.source) is not None:
-        files = path.parent.iterdir() if path.suffix == ".json" else [path]
-        source = sum(file.stat().st_size for file in files)
+        parts = path.parent.iterdir() if path.suffix == ".json" else [path]
+        source = sum(file.stat().st_size for file in parts)
     first = timed["tapeflow"].first_answer
     quickest = min((timed[peer].first_answer for peer in _PEERS if peer in timed), default=first)
     cells = [name, *(figure(size / 1000) for size in (code, weights, source))]
@@ -212,8 +206,7 @@ def _time(
             continue
         # V8 optimises wasm only once it has run for a while.
         act(name, "timeCalls", _WARM_UP_SECONDS)
-        # A runtime may list the outputs in its own order.
-        agrees = all(any(tfjs.agree([y], [x], _TOLERANCE) for y in found) for x in expected)
+        agrees = tfjs.agree_in_any_order(found, expected)
         timed[name] = _Timed([], statistics.median(starts), agrees)
     for _ in range(rounds):
         for name, own in timed.items():

@@ -1,13 +1,22 @@
 """Draws each row's speed, in colours that suit a light page and a dark one."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.report import Bar
+from benchmarks import browser, runtimes, speed, zoo
+from benchmarks.report import DISAGREES, PARTIAL, column
 
+# By a table's title: its panel's, and the column that is drawn.
+_PANELS = {
+    speed.TITLE: (speed.TITLE, "Speed"),
+    runtimes.TITLE: (runtimes.TITLE, "Speed"),
+    zoo.TITLE: ("Against TF.js's wasm backend, one thread each", "Speed on one thread"),
+    browser.SPEED_TITLE: ("In Chromium, against the fastest runtime, one thread each", "Speed"),
+}
 _GREY, _BLUE, _RED = "#7a7f87", "#3b8ed0", "#d9534f"
 _TICKS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100]
 _ROW_INCHES = 0.24
@@ -22,8 +31,37 @@ _STYLE = {
 }
 
 
-def draw(panels: dict[str, list[Bar]], path: Path) -> None:
-    """Write a panel of bars for each title, in the format that the path's suffix names."""
+class Bar(NamedTuple):
+    label: str
+    # A peer's time over tapeflow's.
+    ratio: float
+    agrees: bool
+
+
+def draw(tables: dict[str, str], path: Path) -> None:
+    """Draw a panel for each Markdown table of speeds, in the format of the path's suffix."""
+    panels = {}
+    for title, (heading, name) in _PANELS.items():
+        table = tables.get(title) or tables.get(title + PARTIAL)
+        if table and (bars := _bars(column(table, name))):
+            panels[heading] = bars
+    if panels:
+        _draw_page(panels, path)
+
+
+def _bars(speeds: dict[str, str]) -> list[Bar]:
+    return [
+        Bar(
+            label.removesuffix(DISAGREES).strip().replace("`", ""),
+            float(text[:-1]),
+            DISAGREES not in label,
+        )
+        for label, text in speeds.items()
+        if text
+    ]
+
+
+def _draw_page(panels: dict[str, list[Bar]], path: Path) -> None:
     values = [bar.ratio for bars in panels.values() for bar in bars]
     heights = [len(bars) for bars in panels.values()]
     with matplotlib.rc_context(_STYLE):

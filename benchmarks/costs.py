@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,8 +18,9 @@ from benchmarks.peers import with_tapeflow
 from benchmarks.report import Row, Table, figure, verdict
 from benchmarks.speed import TOLERANCE, WORKLOADS
 
+TITLE = "Start-up, memory and sharing"
 _MEGABYTE = 1e6
-_ROUND_SECONDS = 0.4
+_ROUND_SECONDS = 0.25
 
 
 class Cost(NamedTuple):
@@ -83,7 +84,7 @@ def shapes(session: Session) -> Iterator[Cost]:
     count, (first, second) = native["count"], native["peaks"]
     title = f"{count} images of {count} sizes, empty code cache"
     yield Cost(title, native["seconds"], " s", cpu["seconds"], "`cpu`")
-    title = f"Peak memory after {count} more sizes, over the {first / _MEGABYTE:.0f} MB before"
+    title = f"Peak memory after {count} more sizes, over that before"
     yield Cost(title, second / first, "×", 1.1)
 
 
@@ -92,6 +93,7 @@ def memory(session: Session) -> Iterator[Cost]:
     yield Cost("Peak memory, loading and running MobileNetV2", peak / _MEGABYTE, " MB", 250)
     for workload, title in (
         ("cnn_step", "the small CNN"),
+        ("wide_adam_step", "the MLP of 14M weights"),
         ("mobilenet_step", f"MobileNetV2 at batch {workloads.MOBILENET_BATCH}"),
     ):
         ours, theirs = (
@@ -137,10 +139,10 @@ def sharing(session: Session) -> Iterator[Cost]:
 CHECKS = {check.__name__: check for check in (startup, shapes, memory, batch, sharing)}
 
 
-def measure(names: list[str], threads: int, rounds: int) -> Table:
+def measure(title: str, checks: list[Callable], threads: int, rounds: int) -> Table:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        for name in names:
-            print(f"Measuring {name}", file=sys.stderr)
-            rows += [cost.row() for cost in CHECKS[name](Session(threads, rounds, Path(folder)))]
-    return Table("Start-up, memory and sharing", ["Measure", "tapeflow", "Compared with"], rows)
+        for check in checks:
+            print(f"Measuring {check.__name__}", file=sys.stderr)
+            rows += [cost.row() for cost in check(Session(threads, rounds, Path(folder)))]
+    return Table(title, ["Measure", "tapeflow", "Compared with"], rows)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 _IMAGE_SHAPE = (1, 224, 224, 3)
 _SIZE_COUNT = 200
+# Compiling can be put off until a shape has come a few times.
+_FIRST_CALLS, _WARM_CALLS = 4, 2
 
 
 def import_seconds() -> float:
@@ -69,6 +71,48 @@ def changing_shapes(backend: str, sets: int) -> dict[str, object]:
     return {"count": _SIZE_COUNT, "seconds": seconds[0], "peaks": peaks, "sums": sums}
 
 
+def changing_lengths(threads: int, lengths: list[int]) -> dict[str, object]:
+    """Run MiniLM at each length. Return what its first calls there take beyond warm ones."""
+    from benchmarks import files, workloads
+    from benchmarks.peers import with_tapeflow
+
+    predict, extra = with_tapeflow.predictor(threads, files.minilm().path), []
+    for length in lengths:
+        inputs, times = workloads.bert_inputs(workloads.token_ids(length)), []
+        for _ in range(_FIRST_CALLS + _WARM_CALLS):
+            start = time.perf_counter()
+            predict(inputs).numpy()
+            times.append(time.perf_counter() - start)
+        extra.append(sum(times[:_FIRST_CALLS]) - _FIRST_CALLS * min(times[_FIRST_CALLS:]))
+    return {"extra_seconds": extra, "peak": _peak_bytes()}
+
+
+def embeddings(library: str, threads: int, path: str) -> dict[str, object]:
+    """Load MiniLM and embed tokenised sentences, one at a time and unpadded."""
+    import numpy as np
+
+    from benchmarks import files, workloads
+
+    peer, model = importlib.import_module(f"benchmarks.peers.with_{library}"), files.minilm().path
+    sentences = [workloads.bert_inputs(np.int64([x])) for x in json.loads(Path(path).read_text())]
+    start = time.perf_counter()
+    predict = peer.predictor(threads, model)
+    results = [np.asarray(predict(inputs)).mean(-2).ravel() for inputs in sentences]
+    return {"seconds": time.perf_counter() - start, "embeddings": np.array(results).tolist()}
+
+
+def resident_bytes(path: str, width: int) -> int:
+    """Return the memory that the process holds once a model of vectors is warm."""
+    import numpy as np
+
+    import tapeflow as tf
+
+    model = tf.load_model(path)
+    for _ in range(_FIRST_CALLS):
+        model.predict(np.ones((1, width), np.float32)).numpy()
+    return _status_bytes("VmRSS") if sys.platform == "linux" else _peak_bytes()
+
+
 def pool_use(threads: int) -> dict[str, float]:
     """Return how many CPUs one model keeps busy as the thread count changes, and then at rest."""
     import tapeflow as tf
@@ -92,10 +136,14 @@ def pool_use(threads: int) -> dict[str, float]:
 def _peak_bytes() -> int:
     # On Linux, the peak that getrusage reports starts from the parent's.
     if sys.platform == "linux":
-        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+        return _status_bytes("VmHWM")
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _status_bytes(field: str) -> int:
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 
 
 if __name__ == "__main__":

@@ -16,6 +16,16 @@ class Published(NamedTuple):
     dtype: str = "float32"
     # How far an output may be from TensorFlow.js's, as a share of its range.
     tolerance: float = 1e-4
+    # Where a .tflite file starts and ends, if `path` holds several.
+    span: tuple[int, int] | None = None
+
+    @property
+    def is_tflite(self) -> bool:
+        return self.path.endswith(".tflite") or self.span is not None
+
+    @property
+    def takes_images(self) -> bool:
+        return len(self.shape) == 4
 
     def input(self) -> np.ndarray:
         """Make seeded waves with some noise, as pictures and sounds are mostly smooth."""
@@ -93,4 +103,17 @@ MEDIAPIPE = [
     _mediapipe(_POSES, "pose_landmark_lite", 256),
     _mediapipe(_POSES, "pose_landmark_full", 256),
     _mediapipe("selfie_segmentation@0.1.1675465747", "selfie_segmentation", 256),
+]
+
+
+def _palm_detector(name: str, span: tuple[int, int]) -> Published:
+    return _mediapipe(_HANDS, name, 192, span=span)._replace(
+        path="hands_solution_packed_assets.data"
+    )
+
+
+# The spans are those in the package's hands_solution_packed_assets_loader.js.
+PALM_DETECTORS = [
+    _palm_detector("palm_detection_lite", (2341291, 4326731)),
+    _palm_detector("palm_detection_full", (11, 2341291)),
 ]

@@ -1,17 +1,14 @@
 """Results, as tables for the terminal and for Markdown."""
 
+import re
 from typing import NamedTuple
 
 import rich.table
 from rich.console import Console
 
-
-class Bar(NamedTuple):
-    """A row of the chart: a peer's time over tapeflow's."""
-
-    label: str
-    ratio: float
-    agrees: bool = True
+# What the manual and the chart look for: in a title, in a label, and in any cell.
+PARTIAL, MEAN, DISAGREES = ", in part", "Geometric mean", "(disagrees)"
+MARKDOWN_TABLE = r"((?:\|.*\n)+)"
 
 
 class Row(NamedTuple):
@@ -38,6 +35,17 @@ class Table(NamedTuple):
     def markdown(self) -> str:
         lines = [self.header, ["---"] * len(self.header), *(row.cells for row in self.rows)]
         return f"## {self.title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def tables_in(results: str) -> dict[str, str]:
+    """Return by title the tables that `Table.markdown` wrote."""
+    return dict(re.findall(rf"(?m)^## (.*)\n\n{MARKDOWN_TABLE}", results))
+
+
+def column(table: str, name: str) -> dict[str, str]:
+    """Return a Markdown table's cells under that heading, by their rows' labels."""
+    header, _, *rows = (list(map(str.strip, line.split("|")[1:-1])) for line in table.splitlines())
+    return {row[0]: row[header.index(name)] for row in rows}
 
 
 def figure(value: float) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks import arithmetic, files, generation, turns
 from benchmarks.machine import Limits
-from benchmarks.report import Bar, Row, Table, milliseconds, verdict
+from benchmarks.report import Row, Table, milliseconds, verdict
 
 # Of the largest result.
 TOLERANCE = 1e-4
@@ -56,10 +56,8 @@ WORKLOADS = {
 _ROUND_SECONDS = 0.25
 
 
-def measure(
-    names: list[str], threads: int, rounds: int, limits: Limits
-) -> tuple[list[Table], list[Bar]]:
-    best, synthetic, every, bars = [], [], [], []
+def measure(names: list[str], threads: int, rounds: int, limits: Limits) -> list[Table]:
+    best, synthetic, every = [], [], []
     for name in names:
         title, goal, *_, is_synthetic = WORKLOADS[name]
         times = _time_libraries(name, threads, rounds)
@@ -71,22 +69,17 @@ def measure(
         cells += [milliseconds(statistics.median(times[fastest])), f"{ratio:.2f}×"]
         share = getattr(arithmetic, name)().share(seconds, limits)
         row = Row([*cells, share], verdict(f"{goal:g}×", ratio >= goal))
-        if is_synthetic:
-            synthetic.append(row)
-        else:
-            best.append(row)
-            bars.append(Bar(title, ratio))
+        (synthetic if is_synthetic else best).append(row)
         for peer, (median, low, high) in ratios.items():
             cells = [title if peer == peers[0] else "", peer]
             cells += [milliseconds(statistics.median(times[peer])), f"{median:.2f}×"]
             every.append(Row([*cells, f"{low:.2f} to {high:.2f}"]))
     header = ["Workload", "tapeflow ms", "Fastest peer", "Its ms", "Speed", "Uses"]
-    tables = [
+    return [
         Table(TITLE, header, best),
         Table("A synthetic case", header, synthetic),
         Table("Against each peer", ["Workload", "Peer", "ms", "Speed", "Range over rounds"], every),
     ]
-    return [table for table in tables if table.rows], bars
 
 
 def _time_libraries(name: str, threads: int, rounds: int) -> dict[str, list[float]]:

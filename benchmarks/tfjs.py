@@ -11,6 +11,8 @@ from benchmarks import turns
 _WASM = Path(__file__).with_name("wasm")
 # An output that is all but zero, such as the score of something absent, is mostly rounding.
 _LEAST_TOLERANCE = 1e-6
+# Runtimes differ in their approximations of exp and erf.
+_RUNTIMES_TOLERANCE = 1e-3
 
 
 def obstacle() -> str | None:
@@ -49,3 +51,8 @@ def agree(outputs: list[np.ndarray], references: list[np.ndarray], tolerance: fl
         np.abs(y - reference).max(initial=0) <= max(tolerance * span, _LEAST_TOLERANCE)
         for y, reference, span in zip(outputs, references, spans, strict=True)
     )
+
+
+def agree_in_any_order(outputs: list[np.ndarray], references: list[np.ndarray]) -> bool:
+    """Like `agree`, for another runtime, which may list a model's outputs in its own order."""
+    return all(any(agree([y], [x], _RUNTIMES_TOLERANCE) for y in outputs) for x in references)

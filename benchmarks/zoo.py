@@ -1,16 +1,17 @@
-"""Times `predict` on published models, beside TensorFlow.js's wasm backend in Node."""
+"""Times `predict` on published models, beside TF.js's wasm backend and the native runtimes."""
 
+import contextlib
 import json
 import statistics
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import arithmetic, fetching, tfjs, turns
+from benchmarks import arithmetic, fetching, runtimes, tfjs, turns
 from benchmarks.machine import Limits
 from benchmarks.peers import with_tapeflow
-from benchmarks.published import MODELS, Published
-from benchmarks.report import Bar, Row, Table, milliseconds, verdict
+from benchmarks.published import MEDIAPIPE, MODELS, PALM_DETECTORS, Published
+from benchmarks.report import DISAGREES, MEAN, Row, Table, milliseconds, verdict
 
 TITLE = "Published models, against TF.js's wasm backend"
 # For the speed on all threads.
@@ -20,7 +21,8 @@ _ROUND_SECONDS = 0.2
 
 def choose(names: list[str] | None, folder: Path | None) -> list[Published]:
     """Return the named models, or all, of our own list or of the index.json in `folder`."""
-    models = {model.name: model for model in (_indexed(folder) if folder else MODELS)}
+    listed = _indexed(folder) if folder else (*MODELS, *MEDIAPIPE, *PALM_DETECTORS)
+    models = {model.name: model for model in listed}
     if unknown := set(names or ()) - models.keys():
         sys.exit(f"{', '.join(sorted(unknown))}: not among {', '.join(models)}")
     return [models[name] for name in names or models]
@@ -47,41 +49,61 @@ def prepare(models: list[Published]) -> str | None:
         return str(error)
 
 
-def measure(
-    models: list[Published], threads: int, rounds: int, limits: Limits
-) -> tuple[Table, list[Bar]]:
-    rows, bars, agreeing = [], [], []
+def measure(models: list[Published], threads: int, rounds: int, limits: Limits) -> list[Table]:
+    rows, agreeing, native = [], [], runtimes.Comparison()
     for model in models:
         print(f"Timing {model.name}", file=sys.stderr)
         with tempfile.TemporaryDirectory() as scratch:
-            request = tfjs.write_request(Path(scratch), fetching.model_path(model), [model.input()])
-            work = arithmetic.observed(with_tapeflow.published(threads, request))
-            (wasm, *ours), agrees = _time_model(request, model.tolerance, threads, rounds)
-        alone, together = (turns.Ratio.of(wasm, times).median for times in ours)
-        agreeing += [(alone, together)] if agrees else []
-        bars.append(Bar(model.name, alone, agrees))
-        seconds = statistics.median(ours[1])
-        cells = [model.name if agrees else f"{model.name} (disagrees)"]
-        cells += [f"{alone:.1f}×", f"{together:.1f}×", milliseconds(statistics.median(wasm))]
-        cells += [milliseconds(seconds), work.share(seconds, limits)]
-        rows.append(Row(cells, verdict(f"{_GOAL}×", together >= _GOAL) if agrees else ""))
+            times, wrong = _time_model(model, threads, rounds, Path(scratch))
+        ours, one_thread, wasm = (times.pop(name, None) for name in ("tapeflow", "alone", "wasm"))
+        if times:
+            native.add(model.name, ours, times, wrong)
+        if wasm:
+            alone, together = (turns.Ratio.of(wasm, own).median for own in (one_thread, ours))
+            agrees, seconds = "wasm" not in wrong, statistics.median(ours)
+            agreeing += [(alone, together)] if agrees else []
+            cells = [model.name if agrees else f"{model.name} {DISAGREES}"]
+            cells += [f"{alone:.1f}×", f"{together:.1f}×", milliseconds(statistics.median(wasm))]
+            cells += [milliseconds(seconds), _work(model, threads).share(seconds, limits)]
+            rows.append(Row(cells, verdict(f"{_GOAL}×", together >= _GOAL) if agrees else ""))
     if agreeing:
         alone, together = map(statistics.geometric_mean, zip(*agreeing, strict=True))
-        label = f"Geometric mean of the {len(agreeing)} that agree"
-        bars.append(Bar(label, alone))
+        label = f"{MEAN} of the {len(agreeing)} that agree"
         cells = [label, f"{alone:.1f}×", f"{together:.1f}×", "", "", ""]
         rows.append(Row(cells, verdict(f"{_MEAN_GOAL}×", together >= _MEAN_GOAL)))
     header = ["Model", "Speed on one thread", f"Speed on {threads}", "wasm ms"]
-    return Table(TITLE, [*header, f"tapeflow ms on {threads}", "Uses"], rows), bars
+    return [native.table(), Table(TITLE, [*header, f"tapeflow ms on {threads}", "Uses"], rows)]
+
+
+def _work(model: Published, threads: int) -> arithmetic.Work:
+    predict = with_tapeflow.predictor(threads, fetching.model_path(model))
+    return arithmetic.observed(lambda: predict(model.input()))
 
 
 def _time_model(
-    request: str, tolerance: float, threads: int, rounds: int
-) -> tuple[list[list[float]], bool]:
-    """Return the times of wasm, of one thread and of all, and whether every result agrees."""
-    jobs = [turns.python_job("tapeflow", "published", count, request) for count in (1, threads)]
-    with turns.started([tfjs.job(request), *jobs]) as workers:
-        wasm, *ours = workers
-        calls = (call for worker in ours for call in worker.results)
-        agrees = all(tfjs.agree(call, wasm.results[0], tolerance) for call in calls)
-        return turns.take_turns(workers, rounds, _ROUND_SECONDS), agrees
+    model: Published, threads: int, rounds: int, folder: Path
+) -> tuple[dict[str, list[float]], set[str]]:
+    """Return each worker's times by round, and the peers whose results are not tapeflow's."""
+    request = tfjs.write_request(folder, fetching.model_path(model), [model.input()])
+    jobs = {"tapeflow": turns.python_job("tapeflow", "published", threads, request)}
+    if not model.is_tflite:
+        jobs["alone"] = turns.python_job("tapeflow", "published", 1, request)
+        jobs["wasm"] = tfjs.job(request)
+    with contextlib.ExitStack() as stack:
+        workers = dict(zip(jobs, stack.enter_context(turns.started([*jobs.values()])), strict=True))
+        calls = [call for name in jobs if name != "wasm" for call in workers[name].results]
+        if model.takes_images:
+            workers |= runtimes.start(stack, model, threads, folder)
+        wrong = {
+            peer
+            for peer in workers.keys() - {"tapeflow", "alone"}
+            if not all(_agrees(model, peer, call, workers[peer].results[0]) for call in calls)
+        }
+        times = turns.take_turns([*workers.values()], rounds, _ROUND_SECONDS)
+    return dict(zip(workers, times, strict=True)), wrong
+
+
+def _agrees(model: Published, peer: str, ours: list, theirs: list) -> bool:
+    if peer == "wasm":
+        return tfjs.agree(ours, theirs, model.tolerance)
+    return tfjs.agree_in_any_order(theirs, ours)

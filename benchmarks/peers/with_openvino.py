@@ -42,7 +42,11 @@ gpt2_jit = gpt2_file
 
 
 def published(threads: int, request: str) -> _Run:
-    return _bound(threads, *tfjs.read_request(request))
+    try:
+        return _bound(threads, *tfjs.read_request(request))
+    except RuntimeError as error:
+        # Such as an operator of MediaPipe's own. The last line says which.
+        sys.exit(f"  {str(error).strip().splitlines()[-1]}")
 
 
 def _bound(threads: int, path: Path, inputs: list[Array]) -> _Run:
