@@ -1,17 +1,22 @@
 """A finished trace, ready to run again on new arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from tapeflow.compiler.executable import executable_for
 from tapeflow.compiler.passes import run_passes
 from tapeflow.compiler.passes.hoisting import hoist
 from tapeflow.core.backend import Backend
-from tapeflow.core.graph import Graph, Runner
+from tapeflow.core.graph import Graph
+from tapeflow.core.overwriting import Step, can_overwrite
 from tapeflow.core.replay import Replay
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.trace import Trace
 from tapeflow.core.variable import Variable, load_values, store_values
+
+# Up to this many values, a variable's old and new memory take turns, and both stay in cache.
+_LARGEST_COPIED = 1 << 14
 
 
 def graph_of(trace: Trace, results: Sequence[Tensor]) -> Graph:
@@ -41,13 +46,20 @@ class _Bound(NamedTuple):
 
     moment: object
     versions: list[int]
-    runner: Runner
+    runner: Callable[..., list[Tensor]]
 
 
 class Plan:
     """Reads the traced variables, runs the graph, and assigns the written ones all at once."""
 
-    def __init__(self, trace: Trace, results: Sequence[Tensor], backend: Backend) -> None:
+    def __init__(
+        self,
+        trace: Trace,
+        results: Sequence[Tensor],
+        backend: Backend,
+        rewrite: Callable[[Graph], Graph] | None = None,
+    ) -> None:
+        """`rewrite` comes before the passes. Inputs that it puts first come before arguments."""
         self._changing, weights = _variables_read(trace)
         self._variables = [*self._changing, *weights]
         self._trainable = [variable.trainable for variable in self._variables]
@@ -56,10 +68,25 @@ class Plan:
         self._written = list(trace.writes)
         self._results = len(results)
         self._draws = [feed.draw for feed in trace.feeds]
-        preparation, self.graph = hoist(run_passes(graph_of(trace, results)))
+        graph = graph_of(trace, results)
+        preparation, self.graph = hoist(run_passes(rewrite(graph) if rewrite else graph))
         self._prepare = Replay(preparation)([])
+        if backend._updates_in_place and rewrite is None and can_overwrite():
+            self.graph = replace(self.graph, updates=self._updates())
         self._executable = executable_for(self.graph, backend)
+        # Where no code can be generated, the graph is replayed.
+        is_in_place = self.graph.updates and not isinstance(self._executable, Replay)
+        self._step = Step(self._written) if is_in_place else None
         self._bound: _Bound | None = None
+
+    def _updates(self) -> dict[int, int]:
+        first = len(self.graph.inputs) - len(self._changing)
+        inputs = {variable: place for place, variable in enumerate(self._changing, first)}
+        return {
+            place: inputs[variable]
+            for place, variable in enumerate(self._written, self._results)
+            if variable in inputs and variable.size > _LARGEST_COPIED
+        }
 
     def is_current(self) -> bool:
         """Whether the trace's assumptions hold, and the same variables are trainable."""
@@ -79,7 +106,11 @@ class Plan:
             bound, changing = self._bind()
         if fed is None:
             fed = [draw() for draw in self._draws] if self._draws else ()
-        outputs = bound.runner([*arguments, *fed, *changing])
+        # In the one list, since a value is overwritten only if nothing else holds it.
+        changing[:0] = *arguments, *fed
+        if self._step is not None:
+            return bound.runner(changing, self._step)
+        outputs = bound.runner(changing)
         if not self._written:
             return outputs
         store_values(self._written, outputs[self._results :])

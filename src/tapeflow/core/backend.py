@@ -22,6 +22,8 @@ class Backend:
 
     # Whether what `compile` returns takes and gives tensors, in place of their buffers.
     _compiles_for_tensors = False
+    # Whether its runners can take an `overwriting.Step`, and assign its variables themselves.
+    _updates_in_place = False
 
     def upload(self, array: Array) -> Any:
         """Bring an array's values into this backend's memory.

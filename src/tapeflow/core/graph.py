@@ -6,7 +6,7 @@ import math
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from tapeflow.core.deferred import Form
@@ -64,6 +64,10 @@ class Graph:
     weights: list[Value]
     nodes: list[Node]
     outputs: list[Value]
+    # For each output that may be written over an input, by its position, that input's position.
+    updates: Mapping[int, int] = field(default_factory=dict)
+    # Whether the caller looks at the other outputs before any input is overwritten.
+    is_inspected: bool = False
 
     def use_counts(self) -> Counter[Value]:
         counts = Counter(value for node in self.nodes for value in node.inputs.values())

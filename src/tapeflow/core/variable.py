@@ -7,7 +7,7 @@ import itertools
 import operator
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType, SimpleNamespace
 from typing import Any, ClassVar, Self
 
@@ -214,8 +214,12 @@ def assign_together(writes: Iterable[tuple[Variable, TensorLike]]) -> None:
 def store_values(variables: Iterable[Variable], values: list[Tensor]) -> None:
     """Swap in checked values. The loop runs in C, where neither Ctrl-C nor a thread cuts in."""
     if values:
-        holders = (_clock, *variables)
-        deque(map(setattr, holders, itertools.repeat("_value"), (object(), *values)), maxlen=0)
+        deque(storing(variables, values), maxlen=0)
+
+
+def storing(variables: Iterable[Variable], values: list[Tensor]) -> Iterator[None]:
+    """Return an iterator that swaps the values in as it is used up, and runs no Python."""
+    return map(setattr, (_clock, *variables), itertools.repeat("_value"), (object(), *values))
 
 
 def load_values(variables: Iterable[Variable]) -> tuple[object, list[Tensor]]:

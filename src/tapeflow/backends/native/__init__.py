@@ -9,6 +9,7 @@ from tapeflow.core.graph import Executable, Graph
 class _NativeBackend(Backend):
     # A tensor remembers its address, which saves looking it up on each call.
     _compiles_for_tensors = True
+    _updates_in_place = True
 
     def compile(self, graph: Graph) -> Executable | None:
         if not can_generate_code():

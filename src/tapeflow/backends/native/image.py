@@ -93,6 +93,8 @@ class Image(NamedTuple):
     inputs: list[int]
     calls: list[Call]
     outputs: list[int]
+    # The outputs that may have an input's memory, both by position. The last call writes them.
+    updates: dict[int, int]
 
 
 def compile_graph(
@@ -111,7 +113,7 @@ def image_of(steps: Steps, target: Target) -> Image:
 
 
 def _built(described: Steps, target: Target) -> tuple[Image, list[KernelConfig]]:
-    inputs, steps, outputs = described
+    inputs, steps, outputs, updates = described
     builder = _Builder(inputs, steps, outputs, target.word_bytes)
     calls = list(builder.calls())
     image = Image(
@@ -122,6 +124,7 @@ def _built(described: Steps, target: Target) -> tuple[Image, list[KernelConfig]]
         inputs=builder.slots_of(inputs),
         calls=calls,
         outputs=builder.slots_of(outputs),
+        updates=dict(updates),
     )
     return image, builder.user_kernels
 

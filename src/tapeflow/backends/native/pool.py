@@ -63,10 +63,15 @@ _pool: _Pool | None = None
 _in_use = threading.Lock()
 
 
-def run_steps(steps: int, bases: object, *, is_parallel: bool) -> None:
-    """Run the steps at an address. If another call has the workers, this one works alone."""
+def run_steps(
+    steps: int, bases: object, *, is_parallel: bool, run: Callable[..., None] | None = None
+) -> None:
+    """Run the steps at an address. If another call has the workers, this one works alone.
+
+    `run` is called in place of `steps_runner()`, with its arguments.
+    """
     global _pool
-    run = steps_runner()
+    run = run or steps_runner()
     if not is_parallel or _in_use.locked():
         run(steps, bases, 0, 0)
         return

@@ -23,8 +23,10 @@ from tapeflow.core.dtypes import NUMPY_DTYPES, Array, Shape
 from tapeflow.core.graph import Graph, Node, Runner, Value
 from tapeflow.core.kernel_registry import KernelConfig, stock_kernel
 from tapeflow.core.monitoring import KernelProfile, Recorder
+from tapeflow.core.overwriting import Claim, Step
 from tapeflow.core.replay import run_node
 from tapeflow.core.tensor import Tensor, wrap
+from tapeflow.core.variable import store_values
 
 # A slot's number, shape and dtype.
 _Place = tuple[int, Shape, str]
@@ -64,6 +66,10 @@ class LoadedImage:
             raise ValueError(f"the image is for another CPU ({image.target.cpu})")
         self._slots, self._arena_bytes = image.slots, image.arena_bytes
         self._inputs, self._outputs = self._places(image.inputs), self._places(image.outputs)
+        # Each variable's place from the end of the outputs, its new slot, and its input's position.
+        self._updates = [
+            (y - len(image.outputs), image.outputs[y], x) for y, x in image.updates.items()
+        ]
         self._arenas = memory.arenas_for(image.arena_bytes)
         is_large = image.arena_bytes > memory.LARGE_ARENA
         self._keeps_arena = keeps_memory or not is_large
@@ -134,16 +140,22 @@ class LoadedImage:
         fixed: list[Located],
         fixed_table: _Table,
         inputs: Sequence[Tensor],
+        step: Step | None = None,
     ) -> list[Tensor]:
+        """Return the outputs. With a `step`, assign its variables and return the rest."""
         # By slot. An array must be held for as long as its address is in use.
         held, table = fixed.copy(), type(fixed_table).from_buffer_copy(fixed_table)
         _place(inputs, self._inputs, held, table)
         arena = self._arenas.lease()
         table[ARENA_SLOT] = arena[1]
+        last = self._calls[-1][0] if step and self._updates and not listeners.recorder else None
+        is_assigned = False
         for call, expired in self._calls:
             if isinstance(call, _HostCall):
                 given = [Tensor(held[slot][0], dtype) for slot, _, dtype in call.inputs]
                 _place(run_node(call.node, given), call.outputs, held, table)
+            elif call is last and step:
+                is_assigned = self._overwrite(call, step, inputs, held, table)
             else:
                 for slot, take in call.supplies:
                     held[slot] = located = take()
@@ -158,7 +170,44 @@ class LoadedImage:
                 held[slot] = _VACANT
         if self._keeps_arena:
             self._arenas.give_back(arena)
-        return [Tensor(held[slot][0], dtype, held[slot]) for slot, _, dtype in self._outputs]
+        count = len(self._outputs) - len(step.variables if step else ())
+        places = self._outputs[:count] if is_assigned else self._outputs
+        outputs = [Tensor(held[slot][0], dtype, held[slot]) for slot, _, dtype in places]
+        if step is None or is_assigned:
+            return outputs
+        store_values(step.variables, outputs[count:])
+        return outputs[:count]
+
+    def _overwrite(
+        self,
+        call: _NativeCall,
+        step: Step,
+        inputs: Sequence[Tensor],
+        held: list[Located],
+        table: _Table,
+    ) -> bool:
+        """Run the last call, in place where it can be. Tell whether it assigned the variables."""
+        if step.inspect is not None:
+            step.inspect([held[slot][0] for slot, _, _ in self._outputs])
+        claim, reused = Claim(), {}
+        for place, slot, given in self._updates:
+            if claim.add(step.variables[place], id(inputs[given])):
+                old = self._inputs[given][0]
+                # A new array, so that what knows the old one by its identity sees it go.
+                reused[slot] = held[old][0].view(), held[old][1]
+        while True:
+            for slot, take in call.supplies:
+                held[slot] = located = reused.get(slot) or take()
+                table[slot] = located[1]
+            if not reused:
+                pool.run_steps(call.address, table, is_parallel=call.is_parallel)
+                return False
+            values = [held[slot] for slot, _, _ in self._outputs[-len(step.variables) :]]
+            write = partial(claim.write, step.variables, values, pool.steps_runner())
+            pool.run_steps(call.address, table, is_parallel=call.is_parallel, run=write)
+            if claim.is_written:
+                return True
+            reused = {}
 
     def _run_step_by_step(self, call: _NativeCall, table: _Table, recorder: Recorder) -> None:
         start = 0

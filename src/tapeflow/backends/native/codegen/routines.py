@@ -52,6 +52,13 @@ def fill(at: Pointer, count: Int, value: float) -> None:
         (at + position).store(k.constant(value, at.dtype))
 
 
+def copy_unless_same(source: Pointer, target: Pointer, count: Int) -> None:
+    k = source.k
+    with k.when(k.test(k.address_of(source.name), "!=", k.address_of(target.name))):
+        for start, mask in k.vectors(0, count):
+            (target + start).store((source + start).load(mask=mask), mask=mask)
+
+
 @contextmanager
 def repeat(k: Builder) -> Iterator[str]:
     """Loop until a jump to the label that this yields."""

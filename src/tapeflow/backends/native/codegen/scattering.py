@@ -4,7 +4,15 @@ from dataclasses import dataclass
 
 from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.pointers import Pointer
-from tapeflow.backends.native.codegen.routines import arguments, fill, get, get_wide, holds, put
+from tapeflow.backends.native.codegen.routines import (
+    arguments,
+    copy_unless_same,
+    fill,
+    get,
+    get_wide,
+    holds,
+    put,
+)
 from tapeflow.backends.native.codegen.values import Int
 
 
@@ -22,8 +30,7 @@ class ScatterKernel:
     def emit(self, k: Builder) -> None:
         dtypes = [self.dtype, "int32", self.dtype, self.dtype]
         (base, positions, rows, out), (size, count, width) = arguments(k, dtypes, 3)
-        for start, mask in k.vectors(0, size):
-            (out + start).store((base + start).load(mask=mask), mask=mask)
+        copy_unless_same(base, out, size)
         for row in k.loop(0, count):
             position = (positions + row).index()
             with k.when(k.test(position, ">", -1)):

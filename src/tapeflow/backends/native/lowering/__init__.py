@@ -13,6 +13,7 @@ from tapeflow.backends.native.lowering.attention_regions import ATTENTION, with_
 from tapeflow.backends.native.lowering.complex_numbers import without_complex
 from tapeflow.backends.native.lowering.empty import lower_empty
 from tapeflow.backends.native.lowering.index_checks import refuse
+from tapeflow.backends.native.lowering.patches import PATCH, patch, with_patches
 from tapeflow.backends.native.lowering.registry import EVERY, can_lower, is_native_control, rule_for
 from tapeflow.backends.native.lowering.repeats import computed_once, lower_split
 from tapeflow.backends.native.origins import Origins, Pending
@@ -58,7 +59,7 @@ def lower_body(
 
 def _lower_nodes(schedule: Schedule, graph: Graph, given: list[Buffer]) -> Iterator[Expression]:
     """Add the graph's stages, given the buffers of its inputs and weights. Yield its outputs."""
-    graph = with_fused_attention(without_complex(graph), FEWEST_QUERIES)
+    graph = with_fused_attention(without_complex(with_patches(graph)), FEWEST_QUERIES)
     uses, values = graph.use_counts(), [*graph.inputs, *graph.weights]
     known = {value: load(buffer.whole()) for value, buffer in zip(values, given, strict=True)}
     for value in uses:
@@ -106,6 +107,8 @@ def _lower(schedule: Schedule, node: Node, known: dict[Value, Expression]) -> Se
     if node.kernel is REFUSE:
         refuse(schedule, inputs["is_wrong"], inputs["values"], **node.attrs)
         return []
+    if node.kernel is PATCH:
+        return [patch(schedule, **regroup_lists(inputs), **node.attrs)]
     if (settled := lower_empty(schedule, node, inputs)) is not None:
         return settled
     if is_native_control(node):

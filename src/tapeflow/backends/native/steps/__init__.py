@@ -1,12 +1,13 @@
 """From a graph to its kernel calls, described but not yet compiled."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tapeflow.backends.native.aliasing import without_copies
 from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.expressions import loaded_views
+from tapeflow.backends.native.in_place import Overwriting, in_place
 from tapeflow.backends.native.lowering import lower_graph
 from tapeflow.backends.native.pruning import needed_stages
 from tapeflow.backends.native.stages import (
@@ -47,6 +48,8 @@ class Steps(NamedTuple):
     inputs: list[Buffer]
     steps: list[AnyStep]
     outputs: list[Buffer]
+    # Those of the graph's updates that may be made in place.
+    updates: Mapping[int, int] = {}
 
 
 def describe_steps(
@@ -63,13 +66,19 @@ def describe_steps(
         ]
         flat: list[AnyStep] = []
         for step in chained(steps, threads) if may_chain else steps:
-            flat += (
-                control_steps(step, target, describe) if isinstance(step, ControlStage) else [step]
-            )
+            if isinstance(step, ControlStage):
+                flat += control_steps(step, target, describe)
+            elif isinstance(step, Overwriting):
+                # Generic code is never shuffled, and a shuffled tile may overlap its neighbour.
+                exact = _describe(step.stage, target, threads, step.stage.core is None)
+                flat.append(exact._replace(profile=_profile(step.stage)))
+            else:
+                flat.append(step)
         return flat
 
-    steps = describe(without_copies(needed_stages(stages, outputs)), not is_generic)
-    return Steps(inputs, steps, outputs)
+    stages = without_copies(needed_stages(stages, outputs))
+    stages, updates = in_place(graph, inputs, stages, outputs)
+    return Steps(inputs, describe(stages, not is_generic), outputs, updates)
 
 
 def _profile(stage: Stage) -> KernelProfile:
