@@ -11,6 +11,7 @@ import pytest
 
 import tapeflow as tf
 from tapeflow.backends.native import pool
+from tapeflow.backends.native.lowering import streaming
 from tapeflow.compiler import plan
 from tapeflow.core import overwriting
 from tapeflow.core.variable import load_values
@@ -154,7 +155,11 @@ def test_transposes_of_each_other_are_not_both_overwritten():
 
 
 @pytest.mark.usefixtures("vector_width")
-def test_overlapping_tiles_update_each_weight_once():
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_overlapping_tiles_update_each_weight_once(is_streamed, monkeypatch):
+    if is_streamed:
+        monkeypatch.setattr(streaming, "_SMALLEST_STREAMED", 0)
+        monkeypatch.setattr(streaming, "_NARROWEST", 7)
     optimizers = {}
 
     def step(n, w, u):

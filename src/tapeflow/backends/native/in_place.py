@@ -19,14 +19,21 @@ from typing import NamedTuple, TypeAlias
 from tapeflow.backends.native.codegen.patching import PatchKernel
 from tapeflow.backends.native.codegen.scattering import ScatterKernel
 from tapeflow.backends.native.expressions import Expression, load, loaded_views
-from tapeflow.backends.native.stages import ControlStage, HostStage, Routine, SegmentSum, Stage
+from tapeflow.backends.native.stages import (
+    ControlStage,
+    HostStage,
+    Routine,
+    SegmentSum,
+    Stage,
+    Streaming,
+)
 from tapeflow.backends.native.views import Buffer, View
 from tapeflow.core.graph import Graph, Node
 from tapeflow.core.kernel_registry import KernelConfig
 
 AnyStage: TypeAlias = Stage | HostStage
 # These run their epilogue once for each element. A register tile may overlap its neighbour.
-_EXACT_CORES = (type(None), SegmentSum)
+_EXACT_CORES = (type(None), SegmentSum, Streaming)
 # These routines change a copy of their first input, which they skip if it is in place already.
 _PATCHING = (PatchKernel, ScatterKernel)
 # A host stage that only ends a native call.

@@ -35,6 +35,23 @@ class Contraction(NamedTuple):
         return iter((self.a, self.b))
 
 
+class Streaming(NamedTuple):
+    """A product of matrices of which one, or the result, is large and is passed over once.
+
+    `b` has the axes (depth, columns), or if it `is_packed` (panels, depth, width).
+    """
+
+    a: View
+    b: View
+
+    @property
+    def is_packed(self) -> bool:
+        return len(self.b.shape) == 3
+
+    def views(self) -> Iterator[View]:
+        return iter((self.a, self.b))
+
+
 class Depthwise(NamedTuple):
     """`image` is padded already, and `weights` has the axes (tap rows, taps, channels)."""
 
@@ -190,6 +207,7 @@ class Attention(NamedTuple):
 Core = (
     Reduction
     | Contraction
+    | Streaming
     | Depthwise
     | Transform
     | TileOutput

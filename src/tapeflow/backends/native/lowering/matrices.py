@@ -7,6 +7,7 @@ from tapeflow.backends.native.fusion import Schedule
 from tapeflow.backends.native.lowering.panels import packed, unpacked
 from tapeflow.backends.native.lowering.reduction import combine_parts, largest_divisor, reduce_last
 from tapeflow.backends.native.lowering.registry import NUMERIC, has_one_dtype, lowering
+from tapeflow.backends.native.lowering.streaming import streamed
 from tapeflow.backends.native.stages import Contraction
 from tapeflow.backends.native.views import View, merged_axes
 from tapeflow.core.dtypes import Shape
@@ -89,6 +90,8 @@ def matmul(
     own = max((axis + 1 for axis in range(len(batch)) if right.strides[axis]), default=0)
     right = right.with_axes([*right.axes[:own], *right.axes[-2:]])
     left = left.broadcast((*batch, *left.shape[-2:]))
+    if (product := streamed(schedule, left, right, out.shape)) is not None:
+        return product
     if operands := packed(schedule, left, right):
         return unpacked(schedule, contract(schedule, *operands, 1), out.shape)
     return contract(schedule, left, right, 1)

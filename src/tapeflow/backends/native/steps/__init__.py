@@ -22,6 +22,7 @@ from tapeflow.backends.native.stages import (
     Routine,
     SegmentSum,
     Stage,
+    Streaming,
     TileOutput,
     Transform,
 )
@@ -36,6 +37,7 @@ from tapeflow.backends.native.steps.loops import (
     reduction_step,
     segment_sum_step,
 )
+from tapeflow.backends.native.steps.streaming import streaming_step
 from tapeflow.backends.native.steps.tiles import contraction_step, depthwise_step
 from tapeflow.backends.native.steps.winograd import tile_output_step, transform_step
 from tapeflow.backends.native.views import Buffer
@@ -111,6 +113,8 @@ def _describe(stage: Stage, target: Target, threads: int, is_generic: bool) -> S
             return reduction_step(stage, stage.core, binding, target.lanes)
         case Contraction():
             return contraction_step(stage, stage.core, binding, target, threads)
+        case Streaming():
+            return streaming_step(stage, stage.core, binding, target, threads)
         case Depthwise():
             return depthwise_step(stage, stage.core, binding, target)
         case Transform():

@@ -1,0 +1,59 @@
+"""Choosing the products that stream a large matrix which changes: see `codegen.streaming`."""
+
+import math
+
+from tapeflow.backends.native.codegen.streaming import tile_vectors
+from tapeflow.backends.native.expressions import Expression, load
+from tapeflow.backends.native.fusion import Schedule
+from tapeflow.backends.native.stages import Streaming
+from tapeflow.backends.native.views import Buffer, View
+from tapeflow.core.dtypes import Shape
+
+# Chosen on Adam steps of dense networks. A smaller matrix stays in cache; more rows repay packing.
+_SMALLEST_STREAMED, _MOST_ROWS = 1 << 18, 128
+# With a narrower matrix, threads would have too few strips or tiles to share.
+_NARROWEST = 256
+
+
+def streamed(schedule: Schedule, a: View, b: View, shape: Shape) -> Expression | None:
+    """Return `a`, with axes (*rows, depth), times the matrix `b`, if it is such a product."""
+    if len(b.shape) > 2 or schedule.is_generic or schedule.repeats > 1 or schedule.target.is_wasm:
+        return None
+    if a.buffer.constant is not None or b.buffer.constant is not None:
+        return None
+    rows, (depth, columns) = math.prod(a.shape[:-1]), b.shape
+    # Where many products share `b`, as in a recurrent layer, one packed copy serves them all.
+    has_few_rows = schedule.rows_met[b] + rows <= _MOST_ROWS and 1 in b.strides
+    if has_few_rows and _is_large(depth, columns):
+        schedule.rows_met[b] += rows
+        a = schedule.view(schedule.reshaped(load(a), (rows, depth)))
+        if b.strides[1] == 1:
+            product = schedule.compute(Streaming(_by_rows(schedule, a), b), (rows, columns))
+        else:
+            transposed = _tall(schedule, b.permuted((1, 0)), a.permuted((1, 0)))
+            product = schedule.permuted(transposed, (1, 0))
+        return schedule.reshaped(product, shape)
+    is_gradient = len(a.shape) == 2 and a.strides[0] == 1
+    if is_gradient and depth <= _MOST_ROWS and _is_large(rows, columns):
+        return schedule.reshaped(_tall(schedule, _by_rows(schedule, a), b), shape)
+    return None
+
+
+def _is_large(rows: int, columns: int) -> bool:
+    return rows * columns >= _SMALLEST_STREAMED and min(rows, columns) >= _NARROWEST
+
+
+def _by_rows(schedule: Schedule, a: View) -> View:
+    return a if a.strides[1] == 1 or a.shape[1] == 1 else schedule.copy(load(a))
+
+
+def _tall(schedule: Schedule, a: View, b: View) -> Expression:
+    depth, columns = b.shape
+    width = tile_vectors(columns, schedule.target) * schedule.target.lanes
+    panels = Buffer((math.ceil(columns / width), depth, width), "float32").whole()
+    (whole, rest), (down, across) = divmod(columns, width), b.strides
+    source = b.with_axes([(whole, width * across), (depth, down), (width, across)])
+    schedule.store(panels.sliced(slice(whole)), load(source))
+    edge = b.with_axes([(1, 0), (depth, down), (rest, across)], whole * width * across)
+    schedule.store(panels.sliced(slice(whole, None), slice(None), slice(rest)), load(edge))
+    return schedule.compute(Streaming(a, panels), (a.shape[0], columns))
