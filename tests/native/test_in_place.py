@@ -15,7 +15,6 @@ from tapeflow.backends.native.lowering import streaming
 from tapeflow.compiler import plan
 from tapeflow.core import overwriting
 from tapeflow.core.variable import load_values
-from tests.native.agreement import vector_width  # noqa: F401
 from tests.native.guards import guarded
 from tests.support import assert_close
 

@@ -6,7 +6,7 @@ import pytest
 import tapeflow as tf
 from tapeflow.backends.native.lowering import streaming
 from tapeflow.backends.native.steps import streaming as streaming_steps
-from tests.native.agreement import assert_agrees, step_names, vector_width  # noqa: F401
+from tests.native.agreement import assert_agrees, step_names
 
 
 @pytest.fixture(autouse=True)
