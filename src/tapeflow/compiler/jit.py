@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, overload
 
+from tapeflow.compiler.generalizing import Generalizer, Offer
 from tapeflow.compiler.mode import get_jit_mode
 from tapeflow.compiler.retracing import RetraceGuard
 from tapeflow.compiler.signature import Template, signature, take_tensors, template_of
@@ -71,20 +72,22 @@ class Jitted:
         self._function, self.warm_up, self._strict, self._guard = function, warm_up, strict, guard
         self._has_warned = False
         self._histories: dict[tuple[Hashable, Hashable], _History] = {}
+        self._generalizer = Generalizer()
 
     def forget(self) -> None:
-        self._histories = {}
+        self._histories, self._generalizer = {}, Generalizer()
         self.warm_up.forget()
 
     def __getstate__(self) -> dict[str, Any]:
         # Plans hold the original's variables, so a copy must trace its own.
-        return {name: item for name, item in vars(self).items() if name != "_histories"}
+        left_out = ("_histories", "_generalizer")
+        return {name: item for name, item in vars(self).items() if name not in left_out}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_is_patient" in state:  # As 0.1.0 pickled it.
             eager_calls = int(state.pop("_is_patient"))
             state |= {"warm_up": state["warm_up"] or WarmUp(eager_calls), "_guard": None}
-        vars(self).update(state, _histories={})
+        vars(self).update(state, _histories={}, _generalizer=Generalizer())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         is_off = debugging.is_on or get_jit_mode() == "never"
@@ -114,6 +117,9 @@ class Jitted:
             # What changes before every call, such as an annealed setting, is not worth compiling.
             if history.misses > _MOST_PLANS_PER_SIGNATURE and history.misses % _CALLS_PER_RETRY:
                 return self._call((args, kwargs), tensors)
+        # A run that is resumed must round as the whole run does, whatever shapes it has seen.
+        elif not self.warm_up.is_resumable and (offer := self._offer(key, args, kwargs, tensors)):
+            return offer.run(tensors)
         plans = [other for _, other in self._histories].count(setting)
         decision = self.warm_up.decide(key, tensors, plans, was_traced=history is not None)
         if not decision.compiles:
@@ -123,6 +129,21 @@ class Jitted:
         if self._guard is not None:
             self._guard.note(self._function, args, kwargs)
         return self._trace(history or self._add_history(key), decision, (args, kwargs), tensors)
+
+    def _offer(
+        self, key: tuple[Hashable, Hashable], args: Any, kwargs: Any, tensors: list[Tensor]
+    ) -> Offer | None:
+        def may_trace() -> bool:
+            plans = (plan for x in self._histories.values() for plan, _ in x.plans)
+            # A user's kernel has no shape rule.
+            return not self._has_warned and all(n.op for p in plans for n in p.graph.nodes)
+
+        offer = self._generalizer.offer(key, (args, kwargs), tensors, self._function, may_trace)
+        if offer is not None and offer.made is None:
+            self._add_history(key).plans = [_Compiled(offer.plan, offer.results)]
+        if offer is not None and offer.fed is not None and self._guard is not None:
+            self._guard.note(self._function, args, kwargs)
+        return offer
 
     def _add_history(self, key: tuple[Hashable, Hashable]) -> _History:
         # The table is replaced and not changed, since other threads may be reading it.

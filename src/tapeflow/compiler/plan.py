@@ -53,13 +53,8 @@ class Plan:
     """Reads the traced variables, runs the graph, and assigns the written ones all at once."""
 
     def __init__(
-        self,
-        trace: Trace,
-        results: Sequence[Tensor],
-        backend: Backend,
-        rewrite: Callable[[Graph], Graph] | None = None,
+        self, trace: Trace, results: Sequence[Tensor], backend: Backend, *, is_general: bool = False
     ) -> None:
-        """`rewrite` comes before the passes. Inputs that it puts first come before arguments."""
         self._changing, weights = _variables_read(trace)
         self._variables = [*self._changing, *weights]
         self._trainable = [variable.trainable for variable in self._variables]
@@ -68,10 +63,9 @@ class Plan:
         self._written = list(trace.writes)
         self._results = len(results)
         self._draws = [feed.draw for feed in trace.feeds]
-        graph = graph_of(trace, results)
-        preparation, self.graph = hoist(run_passes(rewrite(graph) if rewrite else graph))
+        preparation, self.graph = hoist(run_passes(graph_of(trace, results)))
         self._prepare = Replay(preparation)([])
-        if backend._updates_in_place and rewrite is None and can_overwrite():
+        if backend._updates_in_place and not is_general and can_overwrite():
             self.graph = replace(self.graph, updates=self._updates())
         self._executable = executable_for(self.graph, backend)
         # Where no code can be generated, the graph is replayed.

@@ -8,6 +8,7 @@ import numpy as np
 
 from tapeflow.core import tree
 from tapeflow.core.masks import attach_mask, mask_of
+from tapeflow.core.sizes import Symbolic
 from tapeflow.core.tensor import Tensor, as_tensor
 from tapeflow.core.variable import Variable
 
@@ -44,7 +45,7 @@ class Template(NamedTuple):
     def opaque_leaf(self) -> Any:
         """Return a leaf that might hide tensors or be changed later, or None."""
         others = (x for x in self.leaves if x is not _TENSOR and x is not _MASKED)
-        return next((x for x in others if not isinstance(x, _PLAIN)), None)
+        return next((x for x in others if not isinstance(x, (*_PLAIN, Symbolic))), None)
 
 
 def take_tensors(nested: Any, *, convert_arrays: bool) -> tuple[Template, list[Tensor]]:

@@ -25,6 +25,7 @@ from tapeflow.core.sizes import (
     indicator,
     maximum,
     minimum,
+    size_of,
     surely,
 )
 from tapeflow.core.tensor import Tensor, TensorSpec, wrap
@@ -99,7 +100,7 @@ class SymbolicTrace(Trace):
         return self.algebra.in_branch()
 
     def new_size(self, name: str, lowest: int | None = None) -> Any:
-        return Size(self.algebra, self.algebra.symbol(name, lowest))
+        return size_of(self.algebra, self.algebra.symbol(name, lowest))
 
     def add_input(self, shape: Shape, dtype: str) -> Tensor:
         return self.add_argument(symbolic_tensor(TensorSpec(shape, dtype)))
@@ -143,7 +144,7 @@ class SymbolicTrace(Trace):
 
     def follows_sizes(self, kernel: str, inputs: Mapping[InputKey, Tensor]) -> bool:
         return kernel in _FOLLOWED and all(
-            key != "indices" and _sizes_in(x) is not None if is_symbolic(x) else self.is_constant(x)
+            key != "indices" and sizes_in(x) is not None if is_symbolic(x) else self.is_constant(x)
             for key, x in inputs.items()
         )
 
@@ -159,7 +160,7 @@ class SymbolicTrace(Trace):
         return size
 
     def _read_sizes(self, tensor: Tensor) -> None:
-        if not is_symbolic(tensor) or _sizes_in(tensor) is not None:
+        if not is_symbolic(tensor) or sizes_in(tensor) is not None:
             return
         if not _may_hold_sizes(TensorSpec(tensor.shape, tensor.dtype)):
             raise FreeSizeError("a tensor that is computed from a free size")
@@ -199,7 +200,7 @@ class SymbolicTrace(Trace):
                 return None
             if not is_symbolic(x):
                 arrays[key] = x._array() if is_choice else x._array().astype(object)
-            elif is_choice or (sizes := _sizes_in(x)) is None:
+            elif is_choice or (sizes := sizes_in(x)) is None:
                 return None
             else:
                 arrays[key] = sizes
@@ -235,7 +236,7 @@ def is_symbolic(x: Tensor) -> bool:
     return isinstance(x._data, DeviceBuffer) and x._data.backend is _ABSENT
 
 
-def _sizes_in(x: Tensor) -> Array | None:
+def sizes_in(x: Tensor) -> Array | None:
     assert isinstance(x._data, DeviceBuffer)
     sizes: Array | None = x._data.handle
     return sizes

@@ -79,6 +79,10 @@ class Backend:
         """
         return None
 
+    def _takes_varying_sizes(self) -> bool:
+        """Whether `compile` takes a graph whose shapes hold a `Varying`."""
+        return False
+
     @property
     def _has_own_memory(self) -> bool:
         return type(self).upload is not Backend.upload

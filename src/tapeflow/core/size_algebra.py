@@ -48,6 +48,10 @@ class Fact(NamedTuple):
     left: Polynomial
     relation: Relation
 
+    def holds(self, value: int) -> bool:
+        """Whether it is true when `left` has this value."""
+        return bool(_RELATIONS[self.relation](value, 0))
+
     def opposite(self) -> "Fact":
         if self.relation == ">=":
             return Fact(poly.add(poly.constant(-1), self.left, -1), ">=")
@@ -56,6 +60,9 @@ class Fact(NamedTuple):
 
 class Algebra:
     """The atoms of one trace. Each is numbered after all that it is made of."""
+
+    # The class of its sizes, if not `Size` itself.
+    size_type: Any = None
 
     def __init__(self) -> None:
         self.atoms: list[Atom] = []
@@ -136,6 +143,10 @@ class Algebra:
         if is_apart or any(Fact(poly.scale(left, n), "!=") in self.requirements for n in (1, -1)):
             return fact.relation == "!="
         return None
+
+    def answer(self, fact: Fact) -> bool | None:
+        """Say which way Python goes at a fact that cannot be decided, or None if it cannot."""
+        return self.answers.get(fact)
 
     def require(self, fact: Fact) -> None:
         """Take it from here on that an undecidable fact holds."""

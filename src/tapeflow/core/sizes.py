@@ -220,7 +220,7 @@ class Condition(Symbolic):
     __eq__ = __ne__ = __hash__ = Symbolic._refuse
 
     def __bool__(self) -> bool:
-        answer = self.algebra.answers.get(self.fact)
+        answer = self.algebra.answer(self.fact)
         if answer is None:
             self._refuse()
         self.algebra.require(self.fact if answer else self.fact.opposite())
@@ -237,7 +237,9 @@ class Condition(Symbolic):
 
 
 def size_of(algebra: Algebra, terms: Polynomial) -> Any:
-    return poly.constant_term(terms) if poly.is_constant(terms) else Size(algebra, terms)
+    if poly.is_constant(terms):
+        return poly.constant_term(terms)
+    return (algebra.size_type or Size)(algebra, terms)
 
 
 def assume(condition: bool | Condition) -> bool:
@@ -284,9 +286,12 @@ def is_empty(shape: Sequence[int]) -> bool:
 
 
 def maximum(a: Any, b: Any) -> Any:
-    if not isinstance(excess := a - b, Size):
-        return a if excess >= 0 else b
-    return b + size_of(excess.algebra, excess.algebra.positive_part(excess.terms))
+    if isinstance(excess := a - b, Size):
+        return b + size_of(excess.algebra, excess.algebra.positive_part(excess.terms))
+    # Unlike a comparison, this leaves a guard that lets the two be equal, whichever is larger.
+    if isinstance(excess, Symbolic):
+        return b + (excess + abs(excess)) // 2  # type: ignore[arg-type]
+    return a if excess >= 0 else b
 
 
 def minimum(a: Any, b: Any) -> Any:

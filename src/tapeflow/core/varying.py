@@ -18,7 +18,8 @@ from __future__ import annotations
 import dataclasses
 import math
 import operator
-from collections.abc import Callable, Hashable, Sequence
+import re
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -28,6 +29,7 @@ from tapeflow.core.polynomials import Polynomial
 from tapeflow.core.sizes import Symbolic
 
 Result = TypeVar("Result")
+_FORMATTED = re.compile(r"<-?\d+, formula (\d+)>")
 _PLAIN = frozenset((int, float, bool, str, type(None)))
 
 
@@ -41,16 +43,16 @@ class Formulas:
         self.atoms: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
         # The least and the most that each guarded integer may be.
         self.guards: dict[Polynomial, tuple[float, float]] = {}
-        self._integers: dict[Polynomial, Varying] = {}
+        self.integers: dict[Polynomial, Varying] = {}
         self._results: dict[Hashable, Any] = {}
         self.symbols = [self.integer(poly.variable(i), n) for i, n in enumerate(example)]
 
     def integer(self, terms: Polynomial, value: Any) -> Any:
         if poly.is_constant(terms):
             return poly.constant_term(terms)
-        if terms not in self._integers:
-            self._integers[terms] = Varying(self, terms, value)
-        return self._integers[terms]
+        if terms not in self.integers:
+            self.integers[terms] = Varying(self, terms, value)
+        return self.integers[terms]
 
     def result(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
         key = function, *map(_terms, operands)
@@ -74,6 +76,11 @@ class Point:
         # In the order in which they were met, as a formula may rest on the guards before it.
         guards = self._formulas.guards.items()
         return all(low <= self._of_terms(terms) <= high for terms, (low, high) in guards)
+
+    def filled_in(self, text: str) -> str:
+        """Put the value of each integer that was formatted into a message."""
+        integers = self._formulas.integers
+        return _FORMATTED.sub(lambda found: str(self([*integers.values()][int(found[1])])), text)
 
     def _of_terms(self, terms: Polynomial) -> Any:
         total, known = 0, self._known
@@ -128,10 +135,11 @@ def _quotient(formulas: Formulas, a: int, b: int) -> Any:
 class Varying(Symbolic):
     """An integer that depends on sizes. Arithmetic that cancels them gives an `int`."""
 
-    __slots__ = ("_results", "formulas", "terms", "value")
+    __slots__ = ("_results", "formulas", "number", "terms", "value")
 
     def __init__(self, formulas: Formulas, terms: Polynomial, value: int) -> None:
         self.formulas, self.terms, self.value = formulas, terms, value
+        self.number = len(formulas.integers)
         self._results: dict[Hashable, Any] = {}
 
     __add__, __radd__ = _operators(_sum)
@@ -146,7 +154,9 @@ class Varying(Symbolic):
         return self * -1
 
     def __abs__(self) -> Any:
-        return self if self >= 0 else -self
+        size = self if self.value >= 0 else -self
+        _is_at_least(size, 0)
+        return size
 
     def __ge__(self, other: Any) -> bool:
         return _is_at_least(self, other)
@@ -176,7 +186,7 @@ class Varying(Symbolic):
         return hash(self.value)
 
     def __repr__(self) -> str:
-        return f"~{self.value}"
+        return f"<{self.value}, formula {self.number}>"
 
 
 class _Ratio(Symbolic):
@@ -216,6 +226,11 @@ def varies(*numbers: object) -> bool:
     return Varying in map(type, numbers)
 
 
+def formulas_of(numbers: Iterable[int]) -> Formulas | None:
+    """Return the formulas that some of these numbers belong to, if any varies."""
+    return next((number.formulas for number in numbers if isinstance(number, Varying)), None)
+
+
 def typical(number: int) -> int:
     """Return its value in the example, for a choice that is right at any size."""
     return number.value if isinstance(number, Varying) else number
@@ -228,11 +243,9 @@ def divides(factor: int, number: int) -> bool:
 
 def computed(function: Callable[..., int], *operands: int) -> int:
     """Return `function(*operands)`, which is called again for each shape, with true integers."""
-    for operand in operands:
-        if isinstance(operand, Varying):
-            result: int = operand.formulas.result(function, operands)
-            return result
-    return function(*operands)
+    formulas = formulas_of(operands)
+    result: int = function(*operands) if formulas is None else formulas.result(function, operands)
+    return result
 
 
 def substituted(item: Result, value_of: Callable[[Any], Any]) -> Result:

@@ -45,9 +45,10 @@ class Selection(NamedTuple):
     @property
     def slices(self) -> tuple[slice, ...]:
         # A range that runs down through 0 stops below it, which a slice would count from the end.
+        bounds = ((start, start + length * step, step) for start, length, step in self.runs)
         return tuple(
-            slice(r.start, None if r.stop < 0 else r.stop, r.step) if r else slice(0)
-            for r in self.taken
+            slice(start, None if stop < 0 else stop, step) if stop - start else slice(0)
+            for start, stop, step in bounds
         )
 
 

@@ -4,6 +4,7 @@ from tapeflow.backends.native import eager, suppression  # noqa: F401
 from tapeflow.backends.native.fallback import can_generate_code
 from tapeflow.core.backend import Backend, register_backend
 from tapeflow.core.graph import Executable, Graph
+from tapeflow.core.varying import formulas_of
 
 
 class _NativeBackend(Backend):
@@ -11,13 +12,18 @@ class _NativeBackend(Backend):
     _compiles_for_tensors = True
     _updates_in_place = True
 
+    def _takes_varying_sizes(self) -> bool:
+        return can_generate_code()
+
     def compile(self, graph: Graph) -> Executable | None:
         if not can_generate_code():
             return None
         # Imported on first need, since loading LLVM takes longer than all the rest of tapeflow.
+        from tapeflow.backends.native.general import GeneralProgram
         from tapeflow.backends.native.program import Program
 
-        return Program(graph)
+        formulas = formulas_of(size for x in graph.inputs for size in x.shape)
+        return Program(graph) if formulas is None else GeneralProgram(graph, formulas)
 
 
 register_backend("native", _NativeBackend())

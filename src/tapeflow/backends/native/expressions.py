@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from tapeflow.backends.native.codegen.operands import POSITION
-from tapeflow.backends.native.views import View
+from tapeflow.backends.native.views import Buffer, View
 from tapeflow.core.dtypes import NARROW_DTYPES, Shape
+from tapeflow.core.varying import Varying
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +112,9 @@ def load(view: View) -> Expression:
 
 
 def constant(value: float, dtype: str, shape: Shape) -> Expression:
+    if isinstance(value, Varying):
+        # A position is its offset, which code takes as an argument.
+        return load(View(Buffer((), POSITION), shape, (0,) * len(shape), value)).cast(dtype)
     return Expression("constant", dtype, shape, value=float(value))
 
 

@@ -16,10 +16,11 @@ from tapeflow.backends.native.constants import Literal
 from tapeflow.backends.native.expressions import Expression, constant, load
 from tapeflow.backends.native.origins import Origins
 from tapeflow.backends.native.stages import Attention, ControlStage, Core, HostStage, Routine, Stage
-from tapeflow.backends.native.views import Buffer, View
+from tapeflow.backends.native.views import Buffer, View, taken_by
 from tapeflow.core.deferred import AnyArray
 from tapeflow.core.dtypes import DTYPE_NAMES, Shape
 from tapeflow.core.graph import Node
+from tapeflow.core.varying import typical
 
 # Bounds on fusion, in expression nodes. They keep compile time and register pressure in check.
 LARGEST_EXPRESSION = 48
@@ -211,8 +212,8 @@ class Schedule:
 
     def fill_around(self, whole: View, inside: Sequence[slice], fill: float) -> None:
         for axis, cut in enumerate(inside):
-            start, stop, _ = cut.indices(whole.shape[axis])
-            for side in (slice(start), slice(stop, None)):
+            start, length, _ = taken_by(cut, whole.shape[axis])
+            for side in (slice(start), slice(start + length, None)):
                 strip = whole.sliced(*inside[:axis], side)
                 self.store(strip, constant(fill, whole.buffer.dtype, strip.shape))
 
@@ -305,10 +306,14 @@ class Schedule:
         return stage if all(view in stage.stores for view in from_stage) else None
 
 
+def _memory_order(view: View) -> list[int]:
+    return sorted(range(len(view.shape)), key=lambda axis: -typical(view.strides[axis]))
+
+
 def _rearranged_like(view: View, source: View, goal: View) -> View | None:
     """Reshape or transpose `view` in the way that should turn `source` into `goal`."""
-    wanted = sorted(range(len(goal.shape)), key=lambda axis: -goal.strides[axis])
-    if sorted(source.axes) == sorted(goal.axes):
-        view = view.permuted(sorted(range(len(wanted)), key=lambda axis: -source.strides[axis]))
+    wanted = _memory_order(goal)
+    if Counter(source.axes) == Counter(goal.axes):
+        view = view.permuted(_memory_order(source))
     in_memory_order = view.reshaped(goal.permuted(wanted).shape)
     return in_memory_order and in_memory_order.permuted([*map(wanted.index, range(len(wanted)))])

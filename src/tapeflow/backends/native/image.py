@@ -2,11 +2,12 @@
 
 An image holds no address, no function and no machine code. It names buffers by slot and kernels by
 number, and it depends on the machine only through the target and the thread count that it is given.
+If the graph's sizes vary, so do its numbers, and `general.py` works them out for each shape.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from tapeflow.core.graph import Graph
 from tapeflow.core.inputs import InputKey
 from tapeflow.core.kernel_registry import KernelConfig, is_stock
 from tapeflow.core.monitoring import KernelProfile
+from tapeflow.core.varying import Varying, computed, varies
 
 ARENA_SLOT = 0
 # A chunk of this many cycles outweighs the cache misses of handing it to another thread.
@@ -139,7 +141,7 @@ class _Builder:
         self._inputs, self._steps, self._outputs = set(inputs), steps, set(outputs)
         self._lifetimes = lifetimes = _lifetimes(steps)
         in_arena = {b: life for b, life in lifetimes.items() if b.is_in_arena}
-        self._offsets, self.arena_bytes = memory.lay_out(in_arena)
+        self._offsets, self.arena_bytes = memory.lay_out_for_each_shape(in_arena)
         outside = dict.fromkeys(b for b in (*inputs, *lifetimes, *outputs) if b not in in_arena)
         self.slots = {buffer: slot for slot, buffer in enumerate(outside, ARENA_SLOT + 1)}
         self.kernels: dict[Generator, int] = {}
@@ -164,12 +166,12 @@ class _Builder:
     def _table(self, steps: list[AnyStep]) -> StepTable:
         words: list[int] = []
         relocations, profiles, pauses = list[int](), {}, {}
-        labels, jumps, is_parallel = dict[Label, int](), {}, False
+        labels, jumps, chunks = dict[Label, int](), {}, [1]
         resume_slot = self._add_pointer() if any(isinstance(s, Control) for s in steps) else None
 
         def add(*arguments: Argument) -> None:
             for argument in arguments:
-                if isinstance(argument, int):
+                if isinstance(argument, int | Varying):
                     words.append(argument)
                 elif isinstance(argument, View):
                     offset = self._offsets.get(argument.buffer, 0) + argument.start
@@ -183,11 +185,8 @@ class _Builder:
             if isinstance(step, Label):
                 labels[step] = start
             elif isinstance(step, Step):
-                # The product of tasks and chunks must fit in a word of any target.
-                most = min(step.tasks, _MOST_CHUNKS, INT32_MAX // max(step.tasks, 1))
-                chunks = max(min(step.cost // _CHUNK_COST, most), 1)
-                is_parallel |= chunks > 1
-                add(0, step.kernel, step.tasks, chunks, *step.arguments)
+                chunks.append(computed(_chunks, step.tasks, step.cost))
+                add(0, step.kernel, step.tasks, chunks[-1], *step.arguments)
             elif isinstance(step, Control):
                 unused = (ARENA_SLOT, 0) * (2 - len(step.places))
                 add(0, 0, step.opcode, 0, *step.places, *unused, 0, resume_slot or 0)
@@ -204,7 +203,9 @@ class _Builder:
                 profiles[len(words)] = step.profile
         for place, (origin, label) in jumps.items():
             words[place] = (labels[label] - origin) * self._word_bytes
-        table, relocated = np.array([*words, 0], np.int64), np.array(relocations, np.int64)
+        table = np.array([*words, 0], object if varies(*words) else np.int64)
+        is_parallel = cast(bool, computed(lambda *counts: max(counts) > 1, *chunks))
+        relocated = np.array(relocations, np.int64)
         return StepTable(table, relocated, is_parallel, profiles, pauses, resume_slot)
 
     def _add_pointer(self) -> int:
@@ -218,6 +219,12 @@ class _Builder:
         inputs = dict(zip(node.inputs, self.slots_of(stage.inputs), strict=True))
         outputs = self.slots_of(stage.outputs)
         return HostStep(node.kernel.kernel_name, user_kernel, inputs, dict(node.attrs), outputs)
+
+
+def _chunks(tasks: int, cost: int) -> int:
+    # The product of tasks and chunks must fit in a word of any target.
+    most = min(tasks, _MOST_CHUNKS, INT32_MAX // max(tasks, 1))
+    return max(min(cost // _CHUNK_COST, most), 1)
 
 
 def _buffers(step: AnyStep) -> Sequence[Buffer]:

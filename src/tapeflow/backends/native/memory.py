@@ -1,7 +1,10 @@
 """A plan's memory: aligned arrays, an arena in which buffers take turns, and recycled outputs."""
 
+from __future__ import annotations
+
 import bisect
 import ctypes
+import functools
 import heapq
 import math
 import operator
@@ -9,11 +12,13 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tapeflow.core.dtypes import NUMPY_DTYPES, Array, Shape
+from tapeflow.core.varying import Point, computed, formulas_of
 
 Key = TypeVar("Key", bound=Hashable)
 # An array and its address.
@@ -28,6 +33,8 @@ _MOST_RECYCLED = 3
 _SMALLEST_SHARED = 1 << 14
 # A larger weight that needs no packing, such as an embedding, is read where it lies.
 _LARGEST_ALIGNED = 1 << 22
+# Looking for a larger arena takes a few microseconds, which a plan with a small one would notice.
+_SMALLEST_REPLACED = 1 << 20
 _BYTE = np.dtype(np.uint8)
 
 
@@ -112,6 +119,23 @@ def lay_out(lifetimes: Mapping[Key, Lifetime]) -> tuple[dict[Key, int], int]:
     return offsets, gaps.extent
 
 
+def lay_out_for_each_shape(lifetimes: Mapping[Key, Lifetime]) -> tuple[dict[Key, int], int]:
+    """Like `lay_out`, but if some sizes vary, so do the offsets."""
+    if (formulas := formulas_of(life.size for life in lifetimes.values())) is None:
+        return lay_out(lifetimes)
+
+    @functools.lru_cache(1)
+    def layout(*sizes: int) -> tuple[dict[Key, int], int]:
+        point = Point(formulas, sizes)
+        return lay_out({key: Lifetime(point(n), a, b) for key, (n, a, b) in lifetimes.items()})
+
+    def offset(key: Key) -> int:
+        return computed(lambda *sizes: layout(*sizes)[0][key], *formulas.symbols)
+
+    extent = computed(lambda *sizes: layout(*sizes)[1], *formulas.symbols)
+    return {key: offset(key) for key in lifetimes}, extent
+
+
 class _Gaps:
     """An arena's free ranges, in order. Neighbours merge, so there are few."""
 
@@ -141,17 +165,30 @@ class _Gaps:
 
 
 class Arenas:
-    """The idle arenas of one size. Plans share them, and each running call leases its own."""
+    """The idle arenas of one size. Plans share them, and each running call leases its own.
+
+    A call takes a larger one before it makes a new one, and a new one replaces the smaller ones.
+    So plans of many sizes need the memory of the largest.
+    """
 
     def __init__(self, size: int) -> None:
         self._size = size
         self._idle: list[Located] = []
 
-    def lease(self) -> Located:
+    def lease(self) -> tuple[Arenas, Located]:
+        """Return an arena, after the pool to which it must be given back."""
         try:
-            return self._idle.pop()
+            return self, self._idle.pop()
         except IndexError:
-            return allocate((self._size,), _BYTE)
+            pools = [pool for reference in _arenas.valuerefs() if (pool := reference())]
+        for pool in pools:
+            if pool._size > self._size >= _SMALLEST_REPLACED:
+                with suppress(IndexError):
+                    return pool, pool._idle.pop()
+        for pool in pools:
+            if _SMALLEST_REPLACED <= pool._size < self._size:
+                pool._idle.clear()
+        return self, allocate((self._size,), _BYTE)
 
     def give_back(self, arena: Located) -> None:
         self._idle.append(arena)

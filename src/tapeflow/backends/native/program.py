@@ -12,7 +12,7 @@ import numpy as np
 
 from tapeflow.backends.native import memory, pool
 from tapeflow.backends.native.codegen.cache import current_target, load
-from tapeflow.backends.native.codegen.machine import runnable_targets
+from tapeflow.backends.native.codegen.machine import LoadedCode, runnable_targets
 from tapeflow.backends.native.constants import Literal, Weight
 from tapeflow.backends.native.image import ARENA_SLOT, HostStep, Image, StepTable, compile_graph
 from tapeflow.backends.native.lowering.index_checks import CHECK_INDICES
@@ -56,11 +56,17 @@ class _HostCall(NamedTuple):
 class LoadedImage:
     """An `Executable`. It is immutable, so any number of threads may run it at once.
 
-    With `keeps_memory`, it holds on to its arena and its small outputs for the next call.
+    With `keeps_memory`, it holds on to its arena and its small outputs for the next call. One that
+    is `like` another differs only in its sizes. There may be many such, so they keep no outputs.
     """
 
     def __init__(
-        self, image: Image, user_kernels: Sequence[KernelConfig] = (), *, keeps_memory: bool = True
+        self,
+        image: Image,
+        user_kernels: Sequence[KernelConfig] = (),
+        *,
+        keeps_memory: bool = True,
+        like: LoadedImage | None = None,
     ) -> None:
         if image.target not in runnable_targets().values():
             raise ValueError(f"the image is for another CPU ({image.target.cpu})")
@@ -73,10 +79,13 @@ class LoadedImage:
         self._arenas = memory.arenas_for(image.arena_bytes)
         is_large = image.arena_bytes > memory.LARGE_ARENA
         self._keeps_arena = keeps_memory or not is_large
+        keeps_memory &= like is None
         if keeps_memory and is_large:
             memory.return_free_heap()
         # Code is unloaded once nothing holds it.
-        self._code = [load(kernel, image.target) for kernel in image.kernels]
+        self._code: list[LoadedCode] = (
+            like._code if like else [load(kernel, image.target) for kernel in image.kernels]
+        )
         addresses = np.array([code.address for code in self._code], np.int64)
         recycled = set(image.outputs if keeps_memory else ())
         self._calls: list[tuple[_NativeCall | _HostCall, list[int]]] = [
@@ -122,14 +131,25 @@ class LoadedImage:
         return [(slot, self._slots[slot].shape, self._slots[slot].dtype) for slot in slots]
 
     def __call__(self, weights: Sequence[Tensor]) -> Runner:
+        return self.runner(self.constants(weights))
+
+    def constants(self, weights: Sequence[Tensor]) -> dict[int, Located]:
+        """Pack the weights, and return the values of each constant slot."""
         arrays = [weight._as_stored() for weight in weights]
+        return {
+            slot: memory.constant(
+                np.asarray(constant.evaluate(arrays)), isinstance(constant, Weight | Literal)
+            )
+            for slot, (_, _, constant) in self._slots.items()
+            if constant is not None
+        }
+
+    def runner(self, constants: dict[int, Located]) -> Runner:
         count = len(self._slots) + 1
         table, fixed = (ctypes.c_void_p * count)(), [_VACANT] * count
         for slot, (shape, dtype, constant) in self._slots.items():
             if constant is not None:
-                fixed[slot] = memory.constant(
-                    np.asarray(constant.evaluate(arrays)), isinstance(constant, Weight | Literal)
-                )
+                fixed[slot] = constants[slot]
             elif 0 in shape:
                 fixed[slot] = np.empty(shape, NUMPY_DTYPES[dtype]), 0
             table[slot] = fixed[slot][1]
@@ -146,7 +166,7 @@ class LoadedImage:
         # By slot. An array must be held for as long as its address is in use.
         held, table = fixed.copy(), type(fixed_table).from_buffer_copy(fixed_table)
         _place(inputs, self._inputs, held, table)
-        arena = self._arenas.lease()
+        arenas, arena = self._arenas.lease()
         table[ARENA_SLOT] = arena[1]
         last = self._calls[-1][0] if step and self._updates and not listeners.recorder else None
         is_assigned = False
@@ -168,8 +188,8 @@ class LoadedImage:
                     _run_with_pauses(call, call.address, call.address, table)
             for slot in expired:
                 held[slot] = _VACANT
-        if self._keeps_arena:
-            self._arenas.give_back(arena)
+        if self._keeps_arena or arenas is not self._arenas:
+            arenas.give_back(arena)
         count = len(self._outputs) - len(step.variables if step else ())
         places = self._outputs[:count] if is_assigned else self._outputs
         outputs = [Tensor(held[slot][0], dtype, held[slot]) for slot, _, dtype in places]

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from tapeflow.backends.native.codegen.operands import POSITION
 from tapeflow.backends.native.constants import Constant, Strided
 from tapeflow.core.dtypes import STORED_DTYPES, Shape
+from tapeflow.core.varying import divides
+from tapeflow.kernels.striding import Run, run_of
 
 
 @dataclass(eq=False)
@@ -83,9 +85,9 @@ class View(NamedTuple):
         """Slice the leading axes, as NumPy does."""
         axes, skip = self.axes, 0
         for axis, cut in enumerate(slices):
-            taken, stride = range(self.shape[axis])[cut], self.strides[axis]
-            axes[axis] = (len(taken), stride * taken.step)
-            skip += taken.start * stride if taken else 0
+            (start, length, step), stride = taken_by(cut, self.shape[axis]), self.strides[axis]
+            axes[axis] = (length, stride * step)
+            skip += start * stride if length else 0
         return self.with_axes(axes, skip)
 
     def reshaped(self, shape: Shape) -> View | None:
@@ -95,11 +97,15 @@ class View(NamedTuple):
         for size in reversed(shape):
             if size != 1 and left == 1 and runs:
                 left, stride = runs.pop()
-            if size == 0 or left % size:
+            if size == 0 or not divides(size, left):
                 return None
             axes.append((size, stride))
             left, stride = left // size, stride * size
         return self.with_axes(axes[::-1])
+
+
+def taken_by(cut: slice, size: int) -> Run:
+    return run_of(size, cut.start, cut.stop, cut.step or 1)
 
 
 def positions(shape: Shape) -> View:

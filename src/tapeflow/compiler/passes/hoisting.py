@@ -1,6 +1,8 @@
 """Loop-invariant hoisting: work on weights alone is set apart, and redone only when they change."""
 
 from tapeflow.core.graph import Graph, Node, Value
+from tapeflow.core.sizes import holds_symbol
+from tapeflow.core.varying import varies
 
 _REPEATERS = {"BroadcastTo", "Tile"}
 
@@ -8,8 +10,10 @@ _REPEATERS = {"BroadcastTo", "Tile"}
 def is_worth_precomputing(node: Node) -> bool:
     """Repeating a value is free inside a kernel, but costs memory traffic if done beforehand.
 
-    A user's kernel may have effects, so it runs on every call.
+    A user's kernel may have effects, so it runs on every call. So does one that needs a size.
     """
+    if any(varies(*y.shape) for y in node.outputs) or holds_symbol([*node.attrs.values()]):
+        return False
     if (op := node.op) not in _REPEATERS:
         return op is not None
     # A symbolic size may be large.

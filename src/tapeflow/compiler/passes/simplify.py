@@ -10,6 +10,7 @@ from tapeflow.core.graph import Graph, Node, Value
 from tapeflow.core.inputs import flatten_lists
 from tapeflow.core.replay import run_node
 from tapeflow.core.sizes import Size
+from tapeflow.core.varying import Varying
 
 # Each of these changes nothing if it keeps the shape and the dtype.
 _IDENTITIES = {
@@ -67,7 +68,7 @@ def share_repeated_calls(graph: Graph) -> Graph:
     @share.rule(Call())
     def _earlier_results(new: Rewriter, node: Node) -> Sequence[Value] | None:
         inputs = tuple((key, _identity(value)) for key, value in node.inputs.items())
-        first = seen.setdefault((node.op, inputs, _spelled(dict(node.attrs))), node)
+        first = seen.setdefault((node.op, inputs, spelled(dict(node.attrs))), node)
         return None if first is node else first.outputs
 
     return share(graph)
@@ -79,12 +80,12 @@ def _identity(value: Value) -> Hashable:
     return value.shape, value.dtype, repr(value.constant._array().item())
 
 
-def _spelled(attr: Any) -> Hashable:
+def spelled(attr: Any) -> Hashable:
     """Return a key that tells 1 from 1.0 and 0.0 from -0.0, and shares no other objects."""
     if isinstance(attr, dict):
-        return tuple((name, _spelled(item)) for name, item in attr.items())
+        return tuple((name, spelled(item)) for name, item in attr.items())
     if isinstance(attr, list | tuple):
-        return tuple(map(_spelled, attr))
-    if isinstance(attr, Size):
+        return tuple(map(spelled, attr))
+    if isinstance(attr, Size | Varying):
         return Size, attr.terms
     return repr(attr) if isinstance(attr, int | float | complex | str | bytes | None) else object()

@@ -40,8 +40,10 @@ class ContractionKernel:
     # If not 1, the count of batches, and some rows meet all of them before the next rows do.
     inner_batches: Size
     # How far each step of the depth reads ahead into the next panel, in elements; 0 for not at all.
-    prefetch_step: int
+    prefetch_step: Size
     epilogue: Epilogue
+    # Whether `rows` may be fewer than a tile's, which then repeats the last of them.
+    may_be_short: bool = False
 
     def emit(self, k: Builder) -> None:
         args = Arguments(k)
@@ -64,7 +66,7 @@ class ContractionKernel:
                 tile, panel = within // panels, within % panels
             # The last tile moves up to overlap its neighbour, so that no code for fewer rows is
             # needed. Both write the same values there.
-            first_row = batch * rows + k.minimum(tile * self.tile_rows, rows - self.tile_rows)
+            first_row = batch * rows + k.minimum(tile * self.tile_rows, rows - self._height(args))
             if whole_panels != 0:
                 with k.when(k.test(panel, "<", whole_panels)):
                     self._emit_tile(args, batch, first_row, tile, panel, [None] * self.tile_vectors)
@@ -85,15 +87,17 @@ class ContractionKernel:
     ) -> None:
         lanes = args.k.lanes
         column = panel * self.tile_vectors * lanes
-        tile = Tile(args, first_row, self.tile_rows, column, masks, self._is_even)
+        last_row = self._height(args) - 1 if self.may_be_short else None
+        tile = Tile(args, first_row, self.tile_rows, column, masks, self._is_even, last_row)
         a_rows = tile.row_pointers(self.a)
         b_panel = args.at_row(self.b, batch) + panel * self.panel_stride
         terms = math.prod(map(args.size, self.depth)) if self.prefetch_step else 0
-        ahead = args.k.index_variable(self.panel_stride + tile_number * terms * self.prefetch_step)
+        step = args.size(self.prefetch_step)
+        ahead = args.k.index_variable(self.panel_stride + tile_number * terms * step)
         for indices in args.nest(self.depth):
             if self.prefetch_step:
                 (b_panel + ahead.value).prefetch()
-                ahead.value += self.prefetch_step
+                ahead.value += step
             b_row = args.at_depth(self.b, b_panel, indices)
             weights = [
                 (b_row + vector * lanes).load(mask=None if self.is_packed else mask)
@@ -101,6 +105,10 @@ class ContractionKernel:
             ]
             tile.add_products([args.at_depth(self.a, row, indices) for row in a_rows], weights)
         tile.finish(self.epilogue)
+
+    def _height(self, args: Arguments) -> Int:
+        rows = args.size(self.rows)
+        return args.k.minimum(rows, self.tile_rows) if self.may_be_short else self.tile_rows
 
     def _is_even(self, operand: Operand) -> bool:
         return stays_in_one_run(operand, self.rows, self.tile_rows)

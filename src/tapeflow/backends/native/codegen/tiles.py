@@ -16,7 +16,8 @@ _LONGEST_UNROLLED_EPILOGUE = 14
 class Tile:
     """`rows` rows from `first_row`, by one vector for each of `masks` from `column`.
 
-    `is_even` says of an operand that it keeps the tile's rows at equal distances.
+    `is_even` says of an operand that it keeps the tile's rows at equal distances. Any rows
+    after `last_row` repeat that one.
     """
 
     def __init__(
@@ -27,7 +28,9 @@ class Tile:
         column: Int,
         masks: Sequence[Vector | None],
         is_even: Callable[[Operand], bool],
+        last_row: Int | None = None,
     ) -> None:
+        self._last_row = last_row
         self._args, self._first_row, self._rows = args, first_row, rows
         self._column, self._masks, self._is_even = column, masks, is_even
         k = args.k
@@ -83,6 +86,8 @@ class Tile:
             epilogue.write(self._args, pointers, column, mask, total)
 
     def _pointer(self, operand: Operand, first: Pointer, row: Int) -> Pointer:
+        if self._last_row is not None and row != 0:
+            row = self._args.k.minimum(row, self._last_row)
         if row == 0 or len(operand.rows) <= 1 or self._is_even(operand):
             return first + row * self._args.row_step(operand)
         return self._args.at_row(operand, self._first_row + row)

@@ -12,6 +12,7 @@ from tapeflow.backends.native.stages import Contraction
 from tapeflow.backends.native.views import View, merged_axes
 from tapeflow.core.dtypes import Shape
 from tapeflow.core.graph import Value
+from tapeflow.core.varying import typical, varies
 
 # A deep sum is cut into parts of at least this depth. Each part then stays in cache for all its
 # tiles, threads have parts to share, and less rounding error builds up in float32.
@@ -29,18 +30,19 @@ def contract(schedule: Schedule, a: View, b: View, depth_rank: int) -> Expressio
         ((run, stride), *_) = reversed(
             merged_axes(a.shape[-depth_rank:], [a.strides[-depth_rank:]])
         )
-        if stride == (1,) and run >= schedule.target.lanes:
+        if stride == (1,) and typical(run) >= schedule.target.lanes:
             return _dot_products(schedule, a, b, depth_rank)
     if b.buffer.constant is None and b.shape[-1] > 1 and b.strides[-1] != 1:
         b = schedule.copy(load(b))
     row_rank, batch_rank = len(a.shape) - depth_rank, len(b.shape) - depth_rank - 1
     shape, depth = (*a.shape[:row_rank], b.shape[-1]), a.shape[row_rank:]
     outer = next((axis for axis, size in enumerate(depth) if size > 1), 0)
-    most = min(math.prod(depth) // _PART_DEPTH, _MOST_PARTIAL_SUMS // math.prod(shape))
+    sums = typical(math.prod(shape))
+    most = min(typical(math.prod(depth)) // _PART_DEPTH, _MOST_PARTIAL_SUMS // sums)
     most = most if most >= 4 else 1
-    if b.buffer.constant is None and 2 * math.prod(shape) <= _LARGEST_PART:
-        part = min(max(16 * math.prod(shape), _SMALLEST_PART), _LARGEST_PART)
-        most = max(most, math.prod(b.shape[batch_rank:]) // part // 4 * 4)
+    if b.buffer.constant is None and 2 * sums <= _LARGEST_PART:
+        part = min(max(16 * sums, _SMALLEST_PART), _LARGEST_PART)
+        most = max(most, typical(math.prod(b.shape[batch_rank:])) // part // 4 * 4)
     parts = largest_divisor(depth[outer], most)
     if parts == 1:
         return schedule.compute(Contraction(a, b, depth_rank), shape)
@@ -52,7 +54,9 @@ def contract(schedule: Schedule, a: View, b: View, depth_rank: int) -> Expressio
 def is_narrow(schedule: Schedule, b: View) -> bool:
     """Whether the columns would leave so much of a vector empty that the depth should fill it."""
     lanes = schedule.target.lanes
-    return b.shape[-1] * _LANES_PER_DOT <= lanes <= math.prod(b.shape[:-1]) // 2
+    if varies(b.shape[-1]):
+        return False
+    return b.shape[-1] * _LANES_PER_DOT <= lanes <= typical(math.prod(b.shape[:-1])) // 2
 
 
 def _dot_products(schedule: Schedule, a: View, b: View, depth_rank: int) -> Expression:

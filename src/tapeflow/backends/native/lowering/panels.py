@@ -13,6 +13,7 @@ from tapeflow.backends.native.fusion import Schedule
 from tapeflow.backends.native.lowering.reduction import largest_divisor
 from tapeflow.backends.native.views import View
 from tapeflow.core.dtypes import Shape
+from tapeflow.core.varying import varies
 
 # The constants were chosen on the training steps of the MLP, the LSTM and the transformer.
 # A copy pays if it has this many elements, and meets this many rows or columns of the other side.
@@ -36,6 +37,8 @@ def packed(schedule: Schedule, a: View, b: View) -> tuple[View, View] | None:
     rank = len(batch)
     rows = math.prod(a.shape[rank:-1])
     if any(size > 1 and stride == 0 for size, stride in (*a.axes[:rank], *b.axes[:rank])):
+        return None
+    if varies(rows, depth, columns):
         return None
     # One copy serves all the products with the same `b`, such as those of a recurrent layer.
     schedule.rows_met[b] += rows * schedule.repeats

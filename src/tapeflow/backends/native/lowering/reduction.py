@@ -14,6 +14,7 @@ from tapeflow.backends.native.stages import Reduction
 from tapeflow.backends.native.views import positions
 from tapeflow.core.dtypes import INT32_MAX, Shape
 from tapeflow.core.graph import Value
+from tapeflow.core.varying import divides, typical
 from tapeflow.kernels.checks import Axes, axis_indices
 
 # A reduction with few outputs is cut into parts of at least this many elements, which threads share
@@ -36,8 +37,9 @@ def reduce_last(
     kept, depth = source.shape[:rank], source.shape[rank:]
     outer = next((axis for axis, size in enumerate(depth) if size > 1), None)
     is_along_rows = all(view.strides[-1] in (0, 1) for view in source.views())
-    if outer is not None and math.prod(kept) <= (_FEW_ROWS if is_along_rows else _FEW_OUTPUTS):
-        most = min(math.prod(source.shape) // _PART_ELEMENTS, math.prod(depth) // 64, _MOST_PARTS)
+    outputs, terms = typical(math.prod(kept)), typical(math.prod(depth))
+    if outer is not None and outputs <= (_FEW_ROWS if is_along_rows else _FEW_OUTPUTS):
+        most = min(outputs * terms // _PART_ELEMENTS, terms // 64, _MOST_PARTS)
         parts = largest_divisor(depth[outer], most)
         if parts > 1:
             cut = (*kept, parts, depth[outer] // parts, *depth[outer + 1 :])
@@ -60,7 +62,7 @@ def combine_parts(schedule: Schedule, kind: str, parts: Expression) -> Expressio
 
 
 def largest_divisor(number: int, most: int) -> int:
-    return next((n for n in range(min(number, most), 1, -1) if number % n == 0), 1)
+    return next((n for n in range(min(typical(number), most), 1, -1) if divides(n, number)), 1)
 
 
 def reduce_axes(

@@ -7,7 +7,7 @@ from typing import Any
 from tapeflow.backends.native.expressions import Expression, load
 from tapeflow.backends.native.fusion import Schedule
 from tapeflow.backends.native.lowering.registry import EVERY, lowering
-from tapeflow.backends.native.views import Buffer
+from tapeflow.backends.native.views import Buffer, taken_by
 from tapeflow.core.graph import Value
 from tapeflow.kernels.checks import Axes, axis_indices
 from tapeflow.kernels.slicing import split_sizes
@@ -18,7 +18,7 @@ _WHOLE, _BACKWARDS = slice(None), slice(None, None, -1)
 
 def sliced(schedule: Schedule, x: Expression, cuts: Sequence[slice]) -> Expression:
     """Slice the leading axes of an expression, as NumPy does."""
-    sizes = [len(range(size)[cut]) for size, cut in zip(x.shape, cuts, strict=False)]
+    sizes = [taken_by(cut, size).length for size, cut in zip(x.shape, cuts, strict=False)]
     shape = (*sizes, *x.shape[len(cuts) :])
     return schedule.rearranged(x, shape, lambda view: view.sliced(*cuts))
 

@@ -20,6 +20,7 @@ from tapeflow.backends.native.lowering.windows import PaddedImage
 from tapeflow.backends.native.stages import Contraction, TileOutput, Transform
 from tapeflow.backends.native.views import Buffer, View
 from tapeflow.core.dtypes import Array
+from tapeflow.core.varying import typical, varies
 from tapeflow.kernels.windows import Window, output_shape
 
 _TAPS = 3
@@ -45,7 +46,9 @@ def tile_side(schedule: Schedule, batch: int, window: Window, weights: View) -> 
     steps = [(slide.taps, slide.stride, slide.dilation) for slide in window]
     if schedule.is_generic or steps != [(_TAPS, 1, 1)] * 2:
         return None
-    inputs, outputs = weights.shape[-2:]
+    if varies(*(slide.outputs for slide in window)):
+        return None
+    batch, (inputs, outputs) = typical(batch), weights.shape[-2:]
     in_vectors, out_vectors = (math.ceil(n / schedule.target.lanes) for n in (inputs, outputs))
     is_constant = weights.buffer.constant is not None
 

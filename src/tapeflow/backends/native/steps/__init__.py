@@ -44,6 +44,7 @@ from tapeflow.backends.native.views import Buffer
 from tapeflow.core.dtypes import NUMPY_DTYPES
 from tapeflow.core.graph import Graph
 from tapeflow.core.monitoring import KernelProfile
+from tapeflow.core.varying import varies
 
 
 class Steps(NamedTuple):
@@ -58,6 +59,7 @@ def describe_steps(
     graph: Graph, target: Target, threads: int = 1, *, is_generic: bool = False
 ) -> Steps:
     inputs, stages, outputs = lower_graph(graph, target, is_generic=is_generic)
+    is_fixed = not any(varies(*x.shape) for x in graph.inputs)
 
     def describe(stages: Sequence[Stage | HostStage], may_chain: bool) -> list[AnyStep]:
         steps = [
@@ -67,7 +69,7 @@ def describe_steps(
             for stage in stages
         ]
         flat: list[AnyStep] = []
-        for step in chained(steps, threads) if may_chain else steps:
+        for step in chained(steps, threads) if may_chain and is_fixed else steps:
             if isinstance(step, ControlStage):
                 flat += control_steps(step, target, describe)
             elif isinstance(step, Overwriting):
@@ -98,6 +100,9 @@ def _describe(stage: Stage, target: Target, threads: int, is_generic: bool) -> S
     # Only code that knows the length of a ragged row can do without a masked store.
     is_fill = is_fill and math.prod(stage.shape[-1:]) % target.lanes == 0
     binding = Binding(is_generic=is_generic or is_fill)
+    views = (*stage.stores, *stage.reads())
+    if not binding.is_generic and any(varies(*view.shape, *view.strides) for view in views):
+        binding = Binding(is_generic=True, keeps_fixed_sizes=True)
     match stage.core:
         case Routine(kernel, inputs, sizes, tasks, cost):
             return Step(kernel, [*inputs, *stage.stores, *sizes], tasks, cost)

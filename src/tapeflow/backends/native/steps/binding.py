@@ -11,6 +11,7 @@ from tapeflow.backends.native.stages import Stage
 from tapeflow.backends.native.steps.footprints import Footprint
 from tapeflow.backends.native.views import View, merged_axes
 from tapeflow.core.monitoring import KernelProfile
+from tapeflow.core.varying import varies
 
 # A generator stands for the address of its code.
 Argument = int | View | Generator
@@ -31,15 +32,22 @@ class Step(NamedTuple):
 
 
 class Binding:
-    """With `is_generic`, sizes become arguments, so that one kernel serves every shape."""
+    """With `is_generic`, sizes become arguments, so that one kernel serves every shape.
 
-    def __init__(self, *, is_generic: bool) -> None:
-        self.is_generic = is_generic
+    With `keeps_fixed_sizes` too, only those that vary do.
+    """
+
+    def __init__(self, *, is_generic: bool, keeps_fixed_sizes: bool = False) -> None:
+        self.is_generic, self._keeps_fixed_sizes = is_generic, keeps_fixed_sizes
         self.arguments: list[Argument] = []
         self._words = 0
 
+    def knows(self, *sizes: int) -> bool:
+        """Whether these stay in the code."""
+        return (self._keeps_fixed_sizes or not self.is_generic) and not varies(*sizes)
+
     def size(self, size: int) -> Size:
-        if not self.is_generic:
+        if self.knows(size):
             return size
         self.arguments.append(size)
         self._words += 1

@@ -20,6 +20,7 @@ from tapeflow.backends.native.steps.footprints import Access, Footprint, epilogu
 from tapeflow.backends.native.steps.shuffling import shuffling_step
 from tapeflow.backends.native.views import View, merged_axes
 from tapeflow.core.dtypes import Shape
+from tapeflow.core.varying import divides, typical, varies
 
 # Elements in a task: enough to hide the cost of finding its addresses.
 _TASK_ELEMENTS = 2048
@@ -111,18 +112,18 @@ def reduction_step(stage: Stage, core: Reduction, binding: Binding, lanes: int) 
     per_vector = source.cost + _ACCESS_COST * (len(sources) + 1)
     accesses = [*(Access(view, rank) for view in sources), *epilogue_accesses(stage, rank)]
     kernel: RowReductionKernel | ColumnReductionKernel
-    is_deep = terms * lanes >= _TASK_ELEMENTS
+    is_deep = typical(terms) * lanes >= _TASK_ELEMENTS
     if is_along:
-        block = lanes if terms <= _TASK_ELEMENTS else 1
+        block = lanes if typical(terms) <= _TASK_ELEMENTS else 1
         kernel = RowReductionKernel(fold, Columns(binding.size(split.columns), block), epilogue)
         cost = rows * split.columns * (math.ceil(terms / lanes) + 2) * per_vector
     else:
         # Several cache lines of each row at once, which memory delivers faster than one.
         is_abreast = (
-            terms >= _ABREAST_DEPTH
-            and split.columns % (_ABREAST * lanes) == 0
+            typical(terms) >= _ABREAST_DEPTH
+            and divides(_ABREAST * lanes, split.columns)
             and source.cost <= _ABREAST_COST
-            and not binding.is_generic
+            and binding.knows(split.columns)
         )
         # Few sizes, so that generic code does not multiply. A deep sum needs no wide block.
         block = lanes * (_ABREAST if is_abreast else 1 if is_deep else 16)
@@ -169,4 +170,4 @@ def _split(shape: Shape, views: Sequence[View]) -> _Split:
 def _vector_cost(length: int, strides: Sequence[int], lanes: int) -> float:
     """Return the cost per element of running lanes along an axis. A gather costs one per lane."""
     loads = sum(1 if stride in (0, 1) else lanes for stride in strides)
-    return (1 + loads) / min(length, lanes)
+    return (1 + loads) / (lanes if varies(length) else min(length, lanes))

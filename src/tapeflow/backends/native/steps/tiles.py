@@ -13,6 +13,7 @@ from tapeflow.backends.native.stages import Contraction, Depthwise, Stage
 from tapeflow.backends.native.steps.binding import Binding, Step, column_stride
 from tapeflow.backends.native.steps.footprints import Access, Footprint, epilogue_accesses
 from tapeflow.backends.native.views import Buffer, View, merged_axes
+from tapeflow.core.varying import computed, typical, varies
 
 # Each row of a tile may need an address register of its own, and x86 has few.
 _MOST_TILE_ROWS = 8
@@ -27,6 +28,8 @@ _LINE_ELEMENTS = 16
 _BLOCK_BYTES, _GROUP_BYTES = 20 * 1024, 64 * 1024
 _LEAST_DEPTH, _LEAST_DEEP_STRIDE, _FEWEST_GROUPED = 256, 16, 8
 _MOST_GROUPED, _TASKS_PER_THREAD = 64, 4
+# A tile is chosen for so many rows or columns, if their count varies.
+_LIKELY_SIZE = 96
 _CHANNEL_BLOCK = 256
 _TALLEST_PAIRED_FILTER = 5
 
@@ -41,7 +44,8 @@ class _Tiling:
         self.batches = math.prod(stage.shape[:batch_rank])
         self.rows, self.columns = math.prod(stage.shape[batch_rank:-1]), stage.shape[-1]
         self.terms = math.prod(self.a.shape[row_rank:])
-        self.tile_rows, self.tile_vectors = _tile(self.rows, self.columns, target, is_generic)
+        likely = (_LIKELY_SIZE if varies(n) else n for n in (self.rows, self.columns))
+        self.tile_rows, self.tile_vectors = _tile(next(likely), next(likely), target, is_generic)
         self.width = width = self.tile_vectors * target.lanes
         self.tiles = math.ceil(self.rows / self.tile_rows)
         self.panels = math.ceil(self.columns / width)
@@ -84,13 +88,18 @@ def contraction_step(
 
 
 def _plain_step(stage: Stage, cut: _Tiling, binding: Binding) -> Step:
-    b_bytes, strides = cut.terms * cut.columns * 4, cut.a.strides
+    b_bytes, strides = typical(cut.terms * cut.columns * 4), list(map(typical, cut.a.strides))
     # Where each row holds all its batches, going through those first reads `a` in order.
     is_interleaved = (cut.batch_rank, cut.row_rank) == (1, 2) and 0 < strides[0] < strides[1]
-    is_interleaved &= cut.batches * b_bytes <= _CACHED_BATCH_BYTES
-    panels_outermost = not is_interleaved and (cut.columns > cut.rows or b_bytes > _CACHED_BYTES)
+    is_interleaved &= typical(cut.batches) * b_bytes <= _CACHED_BATCH_BYTES
+    is_wide = typical(cut.columns) > typical(cut.rows)
+    panels_outermost = not is_interleaved and (is_wide or b_bytes > _CACHED_BYTES)
     # A network's weights come from main memory. The tiles of a panel share out fetching the next.
     prefetch_step = math.ceil(cut.width / cut.tiles) if cut.is_packed and panels_outermost else 0
+    if varies(prefetch_step):
+        ahead = binding.size(computed(min, prefetch_step, _LINE_ELEMENTS))
+    else:
+        ahead = prefetch_step if prefetch_step <= _LINE_ELEMENTS else 0
     kernel = ContractionKernel(
         *cut.operands(binding),
         rows=binding.size(cut.rows),
@@ -102,14 +111,15 @@ def _plain_step(stage: Stage, cut: _Tiling, binding: Binding) -> Step:
         is_packed=cut.is_packed,
         panels_outermost=panels_outermost,
         inner_batches=binding.size(cut.batches) if is_interleaved else 1,
-        prefetch_step=prefetch_step if prefetch_step <= _LINE_ELEMENTS else 0,
+        prefetch_step=ahead,
         epilogue=binding.epilogue(stage, cut.row_rank, cut.row_rank),
+        may_be_short=varies(cut.rows),
     )
     if is_interleaved:
         by_row = [x._replace(view=x.view.permuted((1, 0, 2)), rank=1) for x in cut.accesses]
         by_row[1] = Access(cut.b, 0)
         footprint = Footprint(cut.rows, cut.rows, cut.tile_rows, cut.batches * cut.panels, by_row)
-    elif panels_outermost and cut.panels > 1:
+    elif panels_outermost and typical(cut.panels) > 1:
         footprint = cut.by_batch(cut.tiles * cut.panels)
     else:
         footprint = Footprint(
@@ -157,11 +167,12 @@ def depthwise_step(stage: Stage, core: Depthwise, binding: Binding, target: Targ
     # Two rows of outputs share most of their inputs, if the registers hold both and their weights.
     paired = (target.registers - 1) // 2 - across.taps
     is_dense = (down.stride, down.dilation) == (1, 1) and 1 < down.taps <= _TALLEST_PAIRED_FILTER
-    rows = 2 if is_dense and height > 1 and paired >= 4 and not binding.is_generic else 1
+    is_generic = not binding.knows(height, width)
+    rows = 2 if is_dense and not is_generic and height > 1 and paired >= 4 else 1
     most = min(_MOST_TILE_ROWS, paired) if rows == 2 else _MOST_TILE_ROWS
     pixels = min(
-        _row_choices(min(width, most), binding.is_generic),
-        key=lambda count: math.ceil(width / count) * (count + 2),
+        _row_choices(next(n for n in range(most, 0, -1) if n <= width), is_generic),
+        key=lambda count: math.ceil(typical(width) / count) * (count + 2),
     )
     depth = (row_stride, pixel_stride)
     kernel = DepthwiseKernel(

@@ -1,0 +1,119 @@
+"""One trace with symbols for sizes, and the plans that run it."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, cast
+
+from tapeflow.compiler.general_trace import GeneralTrace
+from tapeflow.compiler.plan import Plan, graph_of
+from tapeflow.compiler.signature import Template
+from tapeflow.core.backend import Backend
+from tapeflow.core.engine import execute
+from tapeflow.core.graph import Graph, Node
+from tapeflow.core.sizes import FreeSizeError, holds_symbol
+from tapeflow.core.tensor import Tensor
+from tapeflow.core.varying import Formulas, Point, substituted
+
+# Small sizes take other tiles than large ones, so each symbol may need a few lowerings.
+_MOST_LOWERINGS = 8
+# In cycles, from MiniLM, MobileNetV2 and ResNet-18: compiling a node when its code is cached, and
+# what general code loses on a call, on an element, and on a product of a matrix or a convolution.
+_NODE_COST = 2_000_000
+_CALL_LOSS, _ELEMENT_LOSS, _PRODUCT_LOSS, _CONVOLUTION_LOSS = 10_000, 0.02, 0.005, 0.03
+
+
+class _Lowering(NamedTuple):
+    formulas: Formulas
+    plan: Plan
+
+
+class GeneralPlan:
+    """Lowers its trace once for each range of sizes that the backend's guards tell apart."""
+
+    def __init__(
+        self, trace: GeneralTrace, results: Template, outputs: list[Tensor], backend: Backend
+    ) -> None:
+        self.trace, self._results, self._outputs, self._backend = trace, results, outputs, backend
+        graph = graph_of(trace, outputs).pruned()
+        trace.nodes = graph.nodes
+        self._sources = [node for node in graph.nodes if _is_made_from_sizes(node)]
+        self._lowerings: list[_Lowering] = []
+        # Whether some pass or rule needs the value of a size.
+        self._is_refused = False
+
+    def is_current(self) -> bool:
+        return self._lowerings[0].plan.is_current()
+
+    def plan_for(self, sizes: Sequence[int]) -> tuple[Plan, float] | None:
+        """Return a plan, if one holds for these sizes, which the trace allows.
+
+        With it comes the count of calls after which a specialized one would have paid for itself.
+        """
+        for formulas, plan in itertools.chain(self._lowerings, self._new_lowerings(sizes)):
+            if (point := Point(formulas, sizes)).passes_guards():
+                return plan, _NODE_COST * len(plan.graph.nodes) / _loss(plan.graph, point)
+        return None
+
+    def made_from(self, sizes: Sequence[int]) -> list[Tensor]:
+        """Return the tensors that such a plan takes after the arguments."""
+        number = self.trace.numbers_at(sizes)
+        calls = ((node.kernel, substituted({**node.attrs}, number)) for node in self._sources)
+        return [cast(Tensor, execute(kernel, {}, attrs)) for kernel, attrs in calls]
+
+    def specialized(self, sizes: Sequence[int]) -> Plan:
+        return Plan(self.trace.at(sizes), self._outputs, self._backend)
+
+    def results_at(self, sizes: Sequence[int]) -> Template:
+        leaves = substituted(self._results.leaves, self.trace.numbers_at(sizes))
+        return self._results._replace(leaves=leaves)
+
+    def _new_lowerings(self, sizes: Sequence[int]) -> Iterator[_Lowering]:
+        for example in dict.fromkeys((self._without_coincidences(sizes), tuple(sizes))):
+            is_known = any(Point(x.formulas, example).passes_guards() for x in self._lowerings)
+            if is_known or self._is_refused or len(self._lowerings) >= _MOST_LOWERINGS:
+                continue
+            formulas = Formulas(example)
+            try:
+                trace = self.trace.at(formulas.symbols, self._sources)
+                plan = Plan(trace, self._outputs, self._backend, is_general=True)
+            except (FreeSizeError, TypeError):
+                self._is_refused = True
+            else:
+                self._lowerings = [*self._lowerings, _Lowering(formulas, plan)]
+                yield self._lowerings[-1]
+
+    def _without_coincidences(self, sizes: Sequence[int]) -> tuple[int, ...]:
+        """Move each size up to a prime of its own. A shortcut that it took would need a guard."""
+        shapes = (y.shape for node in self.trace.nodes for y in node.outputs)
+        taken, example = {n for shape in shapes for n in shape if type(n) is int}, list(sizes)
+        for index, size in enumerate(sizes):
+            prime = next(n for n in itertools.count(size) if n not in taken and _is_prime(n))
+            moved = [*example[:index], prime, *example[index + 1 :]]
+            if self.trace.allows(moved):
+                example = moved
+                taken.add(prime)
+        return tuple(example)
+
+
+def _is_prime(number: int) -> bool:
+    return all(number % factor for factor in range(2, math.isqrt(number) + 1))
+
+
+def _is_made_from_sizes(node: Node) -> bool:
+    """Whether a call such as `Range` turns sizes into values. NumPy does that for each shape."""
+    attrs = [node.attrs["value"]] if node.op == "Fill" else [*node.attrs.values()]
+    return not node.inputs and holds_symbol(attrs)
+
+
+def _loss(graph: Graph, point: Point) -> float:
+    """Estimate the cycles that a call takes longer than with code for its own sizes."""
+    loss: float = _CALL_LOSS
+    for node in graph.nodes:
+        each = _ELEMENT_LOSS
+        if node.op == "BatchMatMul":
+            each += _PRODUCT_LOSS * point(node.inputs["a"].shape[-1])
+        elif "filter" in node.inputs:
+            each += _CONVOLUTION_LOSS * point(math.prod(node.inputs["filter"].shape[:-1]))
+        loss += each * sum(point(y.size) for y in node.outputs)
+    return loss

@@ -1,0 +1,156 @@
+"""Serving a function's new shapes from general plans, and when a shape gets a plan of its own."""
+
+from __future__ import annotations
+
+import functools
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tapeflow.compiler.families import Family, Pattern, family_key
+from tapeflow.compiler.signature import Template, take_tensors, template_of
+from tapeflow.compiler.warm_up import MOST_SIGNATURES
+from tapeflow.core.backend import backends
+from tapeflow.core.context import listening
+from tapeflow.core.sizes import FreeSizeError
+from tapeflow.core.tensor import Tensor
+
+if TYPE_CHECKING:
+    from tapeflow.compiler.general_plan import GeneralPlan
+    from tapeflow.compiler.general_trace import GeneralTrace
+    from tapeflow.compiler.plan import Plan
+
+_MOST_SHAPES = 128
+# How a function turns some sizes down, which says nothing of others.
+_REJECTIONS = (ValueError, IndexError, AssertionError)
+
+
+class Offer(NamedTuple):
+    """A plan that can answer a call."""
+
+    plan: Plan
+    results: Template
+    # The tensors that are made from sizes alone, which follow the arguments. None for a plan
+    # that holds for this shape alone.
+    made: list[Tensor] | None = None
+    # What the trace has drawn, if this very call was traced.
+    fed: list[Tensor] | None = None
+
+    def run(self, tensors: Sequence[Tensor]) -> Any:
+        return self.results.filled(self.plan.run([*tensors, *(self.made or ())], self.fed))
+
+
+@dataclass
+class _Member:
+    """A shape that a general plan serves."""
+
+    general: GeneralPlan
+    sizes: list[int]
+    offer: Offer
+    # Until a plan of its own would have paid for itself.
+    calls_left: float
+
+
+class Generalizer:
+    """A function's families of calls."""
+
+    def __init__(self) -> None:
+        self._family = functools.lru_cache(MOST_SIGNATURES)(lambda key: Family())
+        self._members: OrderedDict[Hashable, _Member] = OrderedDict()
+
+    def offer(
+        self,
+        key: tuple[Hashable, Hashable],
+        arguments: Any,
+        tensors: list[Tensor],
+        function: Callable[..., Any],
+        may_trace: Callable[[], bool],
+    ) -> Offer | None:
+        """Return None for a call that should be treated like a function's first ones."""
+        member = self._members.get(key)
+        if member is not None and member.general.is_current():
+            member.calls_left -= 1
+            if member.calls_left > 0:
+                return member.offer
+            self._members.pop(key, None)
+            return Offer(member.general.specialized(member.sizes), member.offer.results)
+        if any(x._dtype == "string" for x in tensors):
+            return None
+        family = self._family((family_key(arguments, tensors), key[1]))
+        extents = tuple(size for x in tensors for size in x._shape)
+        if (found := family.find(extents)) is not None:
+            return self._enrolled(key, *found)
+        if (pattern := family.next_pattern(extents)) is None:
+            return None
+        if not backends.named(backends.active)._takes_varying_sizes() or not may_trace():
+            family.is_refused = True
+            return None
+        if (general := _traced(family, pattern, function, arguments, tensors)) is None:
+            return None
+        sizes = list(general.trace.example)
+        offer = None if family.is_refused else self._enrolled(key, general, sizes)
+        if offer is None:
+            # The function has run, and running it again would repeat its side effects.
+            family.is_refused = True
+            offer = Offer(general.specialized(sizes), general.results_at(sizes))
+        else:
+            family.plans = [(pattern, general), *family.plans]
+        return offer._replace(fed=[feed.first for feed in general.trace.feeds])
+
+    def _enrolled(self, key: Hashable, general: GeneralPlan, sizes: list[int]) -> Offer | None:
+        if (found := general.plan_for(sizes)) is None:
+            return None
+        plan, patience = found
+        offer = Offer(plan, general.results_at(sizes), general.made_from(sizes))
+        self._members[key] = _Member(general, sizes, offer, patience)
+        if len(self._members) > _MOST_SHAPES:
+            self._members.popitem(last=False)
+        return offer
+
+
+def _traced(
+    family: Family,
+    pattern: Pattern,
+    function: Callable[..., Any],
+    arguments: Any,
+    tensors: list[Tensor],
+) -> GeneralPlan | None:
+    """Trace a call with symbols. If it cannot be, mark the family as refused."""
+    # On first need, as the passes would make importing tapeflow a fifth slower.
+    from tapeflow.compiler.general_plan import GeneralPlan
+    from tapeflow.compiler.general_trace import GeneralTrace
+
+    sizes = pattern.sizes([size for x in tensors for size in x._shape])
+    assert sizes is not None
+    trace, returned = GeneralTrace(sizes), None
+    try:
+        returned = _call(trace, pattern, function, arguments, tensors)
+    except (Exception, FreeSizeError) as error:
+        # The call that follows raises a true error again, in terms of true sizes.
+        family.is_refused = not isinstance(error, _REJECTIONS)
+    finally:
+        trace.close()
+    has_leaked = trace.fill_in_leaks(tensors)
+    is_blocked = (trace.obstacle or trace.new_variable) is not None
+    family.is_refused |= has_leaked or is_blocked or trace.is_pinned
+    if returned is None or is_blocked or not trace.allows(sizes):
+        return None
+    return GeneralPlan(trace, *returned, backends.named(backends.active))
+
+
+def _call(
+    trace: GeneralTrace,
+    pattern: Pattern,
+    function: Callable[..., Any],
+    arguments: Any,
+    tensors: list[Tensor],
+) -> tuple[Template, list[Tensor]]:
+    extents = iter(pattern.extents(trace.symbols))
+    inputs = [trace.add_input(tuple(next(extents) for _ in x._shape), x._dtype) for x in tensors]
+    args, kwargs = template_of(arguments).filled(inputs)
+    with listening((), trace):
+        results, outputs = take_tensors(function(*args, **kwargs), convert_arrays=False)
+    if (leaf := results.opaque_leaf()) is not None:
+        trace.give_up(f"it returns a {type(leaf).__name__}, which is not a tensor")
+    return results, list(map(trace.kept, outputs))
