@@ -312,8 +312,6 @@ def _memory_order(view: View) -> list[int]:
 
 def _rearranged_like(view: View, source: View, goal: View) -> View | None:
     """Reshape or transpose `view` in the way that should turn `source` into `goal`."""
-    wanted = _memory_order(goal)
-    if Counter(source.axes) == Counter(goal.axes):
-        view = view.permuted(_memory_order(source))
+    wanted, view = _memory_order(goal), view.permuted(_memory_order(source))
     in_memory_order = view.reshaped(goal.permuted(wanted).shape)
     return in_memory_order and in_memory_order.permuted([*map(wanted.index, range(len(wanted)))])
