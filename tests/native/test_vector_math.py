@@ -49,6 +49,14 @@ def test_error_is_within_the_stated_bound(op, target, monkeypatch):
     assert ulps.max() <= MOST_ULPS, x[finite][ulps.argmax()]
 
 
+def test_erf_reaches_one_and_never_passes_it():
+    """GELU multiplies what is left of `1 + erf` by its input, however large."""
+    tf.set_jit_mode("always")
+    x = np.linspace(3, 5, 100_001, dtype=np.float32)
+    y = tf.jit(tf.erf)(x).numpy()
+    assert y.max() == y[x >= 4].min() == 1
+
+
 def test_casts_saturate_as_on_cpu():
     tf.set_jit_mode("always")
     x = np.array([np.nan, np.inf, -np.inf, 3e9, -3e9, -0.9, 2147483520], np.float32)

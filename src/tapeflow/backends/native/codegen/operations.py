@@ -87,8 +87,8 @@ OPERATIONS: dict[str, Callable[..., Vector]] = {
 COSTS = {
     **dict.fromkeys(("divide", "sqrt"), 12),
     **dict.fromkeys(("exp", "exp_to_one", "expm1", "elu"), 16),
-    **dict.fromkeys(("log", "sin", "cos", "tanh", "sigmoid"), 30),
-    **dict.fromkeys(("log1p", "erf", "tan", *_TRIGONOMETRY), 40),
+    **dict.fromkeys(("log", "sin", "cos", "tanh", "sigmoid", "erf"), 30),
+    **dict.fromkeys(("log1p", "tan", *_TRIGONOMETRY), 40),
     **dict.fromkeys(("floor_divide", "modulo"), 50),
     "softplus": 60,
     "power": 120,

@@ -2,7 +2,7 @@
 
 Each is within 4 units in the last place of the true result over the whole float range, subnormals
 included, and treats NaN and infinity as IEEE 754 does. The polynomials interpolate at Chebyshev's
-points on the reduced range, except for the logarithm's, which is a Taylor series.
+points on the reduced range, except for the logarithm's, a Taylor series, and erf's, a weighted fit.
 """
 
 import functools
@@ -114,15 +114,10 @@ def softplus(x: Vector) -> Vector:
 
 
 def erf(x: Vector) -> Vector:
-    size = abs(x).at_most(_ERF_LIMIT)
-    near = size.multiply_add(polynomial(size * size, _erf_excess()), size)
-    # The complement is below 0.16 here, so its last three bits do not count.
-    logarithm = polynomial(size - 1, _log2_erfc())
-    shifted = logarithm + _ROUNDER
-    mantissa = polynomial(logarithm - (shifted - _ROUNDER), _exp2())
-    scale = _power_of_two(shifted.bits_as("int32"))
-    far = (-mantissa).multiply_add(scale, 1)
-    return (size < 1).select(near, far).intrinsic("copysign", x)
+    # As u / sqrt(1 + u²), one formula serves all sizes: the larger u, the less its digits count.
+    x = x.at_least(-_ERF_LIMIT).at_most(_ERF_LIMIT)
+    u = x.multiply_add(polynomial(x * x, _erf_excess()), x)
+    return u / u.multiply_add(u, 1).intrinsic("sqrt")
 
 
 def sin(x: Vector) -> Vector:
@@ -218,13 +213,19 @@ def fitted(
 
 
 _exp_tail = fitted(lambda r: sum(r**n / math.factorial(n + 2) for n in range(12)), 4, -0.35, 0.35)
-_exp2 = fitted(lambda r: 2**r, 5, -0.5, 0.5)
 # Of the square of the argument. Rounding takes a large angle a little beyond pi/4.
 _sine_tail = fitted(lambda s: (math.sin(s**0.5) / s**0.5 - 1) / s, 2, 0, 0.85**2)
 _cosine_tail = fitted(lambda s: (math.cos(s**0.5) - 1) / s, 3, 0, 0.85**2)
-_erf_excess = fitted(lambda s: math.erf(s**0.5) / s**0.5 - 1, 6, 0, 1)
-# Nearly a parabola.
-_log2_erfc = fitted(lambda t: math.log2(math.erfc(1 + t)), 8, 0, _ERF_LIMIT - 1)
+
+
+@functools.cache
+def _erf_excess() -> list[float]:
+    """Return u / x - 1 as a polynomial in x², fitted closest where erf depends on it most."""
+    x = (np.polynomial.chebyshev.chebpts1(200) + 1) * _ERF_LIMIT / 2
+    value = np.vectorize(math.erf)(x)
+    slack = np.vectorize(math.erfc)(x) * (1 + value)
+    ratio = value / np.sqrt(slack) / x
+    return list(np.polynomial.polynomial.polyfit(x * x, ratio - 1, 8, w=slack / ratio))
 
 
 def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
