@@ -13,7 +13,7 @@ from tests.native.agreement import assert_agrees, step_names
 def _small_matrices_too(monkeypatch):
     monkeypatch.setattr(streaming, "_SMALLEST_STREAMED", 0)
     monkeypatch.setattr(streaming, "_NARROWEST", 30)
-    monkeypatch.setattr(streaming_steps, "_WIDEST_STRIP", 64)
+    monkeypatch.setattr(streaming_steps, "_SUMS_BYTES", 0)
 
 
 def three_products(x, w, dy):

@@ -6,8 +6,10 @@ walked along their rows where they lie, and the part that comes next is fetched 
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 
 from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.formula import Epilogue
@@ -20,6 +22,8 @@ from tapeflow.backends.native.codegen.values import Int, Vector
 _LINE_ELEMENTS = 16
 # Steps of the depth between two prefetches.
 _RUN = 8
+# Rows of a large `b` that a strip takes at once. On Adam steps, 32 beat both 24 and 64.
+_BAND = 32
 
 Masks = Sequence[Vector | None]
 
@@ -81,47 +85,63 @@ class _StreamingKernel:
     def _add_products(
         self,
         a: tuple[Pointer, Int],
-        b: Pointer,
-        masks: Masks,
+        b: Callable[[Int], list[Vector]],
         count: Int,
-        sums: Pointer,
+        sums: Sequence[Pointer],
         ahead: _Prefetcher,
         *,
         resumes: bool,
     ) -> None:
-        """Sum one tile over `count` steps. `a` is its first row and the distance to the next."""
-        k = b.k
-        places = [
-            [sums + (row * self.columns.block + v * k.lanes) for v in range(len(masks))]
-            for row in range(self.tile_rows)
-        ]
+        """Sum one tile over `count` steps of the depth, for each of which `b` gives a row.
+
+        `a` is its first row and the distance to the next, and `sums` are its first row's vectors.
+        """
+        k, run = a[0].k, min(_RUN, self.depth)
+        width = self.tile_vectors * k.lanes
+        places = [[x + row * width for x in sums] for row in range(self.tile_rows)]
         totals = [[k.variable(x.load() if resumes else k.constant(0)) for x in r] for r in places]
 
-        def add(a_at: Pointer, b_at: Pointer) -> None:
-            vectors = [(b_at + v * k.lanes).load(mask=mask) for v, mask in enumerate(masks)]
+        def add(step: Int) -> None:
+            vectors = b(step)
             for row, own in enumerate(totals):
-                value = (a_at + row * a[1]).load(stride=0)
+                value = (a[0] + step + row * a[1]).load(stride=0)
                 for total, vector in zip(own, vectors, strict=True):
                     total.value = value.multiply_add(vector, total.value)
 
-        run, width = min(_RUN, self.depth), self.tile_vectors * k.lanes
         for start in k.loop(0, count // run * run, run):
             ahead.advance()
-            a_run, b_run = a[0] + start, b + start * width
             for step in range(run):
-                add(a_run + step, b_run + step * width)
+                add(start + step)
         if self.depth % run:
-            for step in k.loop(count // run * run, count):
-                add(a[0] + step, b + step * width)
-        for row, own in zip(places, totals, strict=True):
-            for place, total in zip(row, own, strict=True):
-                place.store(total.value)
+            for rest in k.loop(count // run * run, count):
+                add(rest)
+        for place, total in zip(chain(*places), chain(*totals), strict=True):
+            place.store(total.value)
 
-    def _finish(self, args: Arguments, row: Int, strip: Int, sums: Pointer) -> None:
-        pointers = self.epilogue.at_row(args, row)
-        for column, mask in args.block_vectors(self.columns, strip):
-            total = (sums + (column - strip * self.columns.block)).load()
-            self.epilogue.write(args, pointers, column, mask, total)
+    def _finish(self, args: Arguments, row: Int, strip: Int, sums: Pointer, height: int) -> None:
+        """Run the epilogue on one row of `sums`, which has the axes (panels, height, width)."""
+        pointers, lanes = self.epilogue.at_row(args, row), args.k.lanes
+        for column, masks in self._panels(args, strip):
+            for v, mask in enumerate(masks):
+                total = (sums + column * height + v * lanes).load()
+                place = strip * self.columns.block + column + v * lanes
+                self.epilogue.write(args, pointers, place, mask, total)
+
+
+def _vectors(start: Pointer, masks: Masks) -> list[Pointer]:
+    return [start + v * start.k.lanes for v in range(len(masks))]
+
+
+def _row_of(
+    matrix: Pointer, stride: Int, masks: Masks, copy: tuple[Pointer, int] | None, step: Int
+) -> list[Vector]:
+    """Load a row of a panel, and store it in the panel's `copy` if there is one."""
+    places = _vectors(matrix + step * stride, masks)
+    vectors = [place.load(mask=mask) for place, mask in zip(places, masks, strict=True)]
+    if copy is not None:
+        for place, vector in zip(_vectors(copy[0] + step * copy[1], masks), vectors, strict=True):
+            place.store(vector)
+    return vectors
 
 
 @dataclass(frozen=True)
@@ -149,23 +169,23 @@ class TallKernel(_StreamingKernel):
             ahead = _Prefetcher(k, following, length, stride, self.tile_rows * length / runs)
             a = args.at_row(self.a, first), args.row_step(self.a)
             for column, masks in self._panels(args, strip):
-                b = args.pointer(self.b) + (strip * block + column) * self.depth
-                self._add_products(a, b, masks, self.depth, sums + column, ahead, resumes=False)
+                panel = args.pointer(self.b) + (strip * block + column) * self.depth
+                b = partial(_row_of, panel, width, masks, None)
+                totals = _vectors(sums + column * self.tile_rows, masks)
+                self._add_products(a, b, self.depth, totals, ahead, resumes=False)
             for row in k.loop(wanted - first, self.tile_rows):
-                self._finish(args, first + row, strip, sums + row * block)
+                self._finish(args, first + row, strip, sums + row * width, self.tile_rows)
 
 
 @dataclass(frozen=True)
 class WideKernel(_StreamingKernel):
-    """A few rows meet a large `b`. A task is one strip, which goes down `b` a `band` at a time.
+    """A few rows meet a large `b`. A task is one strip, which goes down `b` a band at a time.
 
     Rows that lie far apart may share a set of the cache, so tiles read copies on the stack.
     """
 
-    band: int
-
     def emit(self, k: Builder) -> None:
-        args, block, band = Arguments(k), self.columns.block, self.band
+        args, block, band = Arguments(k), self.columns.block, _BAND
         tiles, width = math.ceil(self.rows / self.tile_rows), self.tile_vectors * k.lanes
         height, stride = tiles * self.tile_rows, args.size(self.b.depth[0])
         sums = k.scratch(height * block // k.lanes)
@@ -176,19 +196,21 @@ class WideKernel(_StreamingKernel):
             for start in k.loop(0, self.depth, band):
                 count = k.minimum(self.depth - start, band)
                 for row in k.loop(0, height):
-                    source = args.at_row(self.a, k.minimum(row, self.rows - 1)) + start
+                    line = args.at_row(self.a, k.minimum(row, self.rows - 1)) + start
                     for at, mask in k.vectors(0, count, is_whole=self.depth % k.lanes == 0):
-                        (a + (row * band + at)).store((source + at).load(mask=mask))
+                        (a + (row * band + at)).store((line + at).load(mask=mask))
                 b = args.pointer(self.b) + (start * stride + strip * block)
                 ahead = _Prefetcher(k, [b + band * stride], block, stride, _RUN * width / tiles)
                 for column, masks in self._panels(args, strip):
-                    for step in k.loop(0, count):
-                        for v, mask in enumerate(masks):
-                            vector = (b + (step * stride + column) + v * k.lanes).load(mask=mask)
-                            (panel + (step * width + v * k.lanes)).store(vector)
-                    whole = [None] * len(masks)
-                    for row in k.loop(0, height, self.tile_rows):
-                        rows, totals = (a + row * band, band), sums + (row * block + column)
-                        self._add_products(rows, panel, whole, count, totals, ahead, resumes=True)
+                    # The first tile makes the copy, while it has loads and stores to spare.
+                    copying = partial(_row_of, b + column, stride, masks, (panel, width))
+                    copied = partial(_row_of, panel, width, [None] * len(masks), None)
+                    others = (
+                        (row, copied) for row in k.loop(self.tile_rows, height, self.tile_rows)
+                    )
+                    for row, source in chain([(0, copying)], others):
+                        totals = _vectors(sums + (column * height + row * width), masks)
+                        rows = a + row * band, band
+                        self._add_products(rows, source, count, totals, ahead, resumes=True)
             for row in k.loop(0, self.rows):
-                self._finish(args, row, strip, sums + row * block)
+                self._finish(args, row, strip, sums + row * width, height)
