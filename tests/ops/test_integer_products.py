@@ -3,7 +3,7 @@ import pytest
 
 import tapeflow as tf
 from tapeflow.ops.groups import grouped_convolution
-from tapeflow.ops.integer_products import integer_convolution, integer_matmul
+from tapeflow.ops.integer_products import Quantized, integer_convolution, integer_matmul
 
 MODES = pytest.mark.parametrize("mode", [lambda f: f, tf.jit], ids=["eager", "jit"])
 
@@ -31,14 +31,16 @@ def convolved(x, filter, stride):
 )
 def test_a_deep_product_is_exact(mode, a, b):
     a, b = large(*a), large(*b)
-    np.testing.assert_array_equal(mode(integer_matmul)(tf.tensor(a), tf.tensor(b)).numpy(), a @ b)
+    y = mode(lambda *given: integer_matmul(*map(Quantized, given)))(tf.tensor(a), tf.tensor(b))
+    np.testing.assert_array_equal(y.numpy(), a @ b)
 
 
 @MODES
 @pytest.mark.parametrize(("inputs", "stride"), [(64, 1), (32, 2), (1, 1)])
 def test_a_convolution_is_exact(mode, inputs, stride):
     x, filter = large(2, 8, 7, 64), large(3, 3, inputs, 64)
-    y = mode(lambda x: integer_convolution(x, tf.tensor(filter), stride, 1))(tf.tensor(x))
+    weights = Quantized(tf.tensor(filter))
+    y = mode(lambda x: integer_convolution(Quantized(x), weights, stride, 1))(tf.tensor(x))
     np.testing.assert_array_equal(y.numpy(), convolved(x, filter, stride))
 
 

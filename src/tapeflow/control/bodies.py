@@ -164,6 +164,10 @@ class BodyTrace(Trace):
         tensor = self._captured.get(value)
         return tensor if tensor is not None and self.is_constant(tensor) else None
 
+    @property
+    def is_for_a_backend(self) -> bool:
+        return self._outer is not None and self._outer.is_for_a_backend
+
     def choose_form(self, preferred: bool) -> bool:
         return preferred if self._outer is None else self._outer.choose_form(preferred)
 

@@ -84,6 +84,11 @@ class Backend:
         return False
 
     @property
+    def _multiplies_bytes(self) -> bool:
+        """Whether its plans are faster with the kernel `IntegerProduct` than with floats."""
+        return False
+
+    @property
     def _has_own_memory(self) -> bool:
         return type(self).upload is not Backend.upload
 

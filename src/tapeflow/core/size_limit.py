@@ -21,7 +21,7 @@ UNBOUNDED_KERNELS = frozenset(
         *("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput"),
         *("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter"),
         *("MaxPool", "MaxPool3D", "MaxPoolWithArgmax", "AvgPool", "AvgPool3D", "Dilation2D"),
-        *("NonMaxSuppressionV4", "TokenIds", "TokenCounts"),
+        *("NonMaxSuppressionV4", "TokenIds", "TokenCounts", "IntegerProduct"),
     )
 )
 

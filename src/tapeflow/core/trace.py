@@ -69,6 +69,11 @@ class Trace:
         self._values: dict[int, Value] = {}
         self._varying: set[Value] = set()
 
+    @property
+    def is_for_a_backend(self) -> bool:
+        """Whether the active backend will compile the graph, so that it may hold its kernels."""
+        return not self.is_export
+
     def add_argument(self, tensor: Tensor) -> Tensor:
         """Return a stand-in with its own identity, so that `f(x, x)` traces two inputs."""
         stand_in = Tensor(tensor._data, tensor.dtype)

@@ -15,6 +15,15 @@ class _NativeBackend(Backend):
     def _takes_varying_sizes(self) -> bool:
         return can_generate_code()
 
+    @property
+    def _multiplies_bytes(self) -> bool:
+        if not can_generate_code():
+            return False
+        from tapeflow.backends.native.codegen.cache import current_target
+        from tapeflow.backends.native.codegen.dots import dot_for
+
+        return dot_for(current_target()) is not None
+
     def compile(self, graph: Graph) -> Executable | None:
         if not can_generate_code():
             return None

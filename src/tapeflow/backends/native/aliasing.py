@@ -16,6 +16,7 @@ from tapeflow.backends.native.stages import (
     Contraction,
     Depthwise,
     HostStage,
+    IntegerContraction,
     Lookup,
     Reduction,
     SegmentSum,
@@ -27,7 +28,7 @@ from tapeflow.backends.native.views import Buffer, View, merged_axes
 # With shorter runs of neighbouring elements, all the buffer's users would waste their vectors.
 _SHORTEST_RUN = 8
 # These find each element through their views' strides, and assume nothing else of the layout.
-_STRIDED_CORES = (Reduction, Contraction, Depthwise)
+_STRIDED_CORES = (Reduction, Contraction, IntegerContraction, Depthwise)
 # These write each element once, in their epilogues. Any other's buffers get no gaps.
 _EPILOGUE_CORES = (*_STRIDED_CORES, Lookup, SegmentSum, TileOutput)
 

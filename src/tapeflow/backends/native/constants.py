@@ -97,4 +97,51 @@ class WinogradFilter(NamedTuple):
         return at_points.astype(np.float32).reshape(-1, inputs, outputs)
 
 
-Constant: TypeAlias = Weight | Literal | Unwidened | Strided | Panels | WinogradFilter
+class BytePanels(NamedTuple):
+    """`matrix - middle` as int8, with the axes (panels, steps of the depth, width, terms).
+
+    The depth comes in runs, each of which zeros fill up to whole steps of `terms` terms.
+    """
+
+    matrix: Strided
+    middle: int
+    run: int
+    terms: int
+    width: int
+
+    def evaluate(self, weights: Sequence[AnyArray]) -> Array:
+        columns = self.matrix.shape[-1]
+        runs = _as_bytes(self.matrix.evaluate(weights), self.middle).reshape(-1, self.run, columns)
+        padded = np.pad(runs, [(0, 0), (0, -self.run % self.terms), (0, -columns % self.width)])
+        panels = padded.shape[-1] // self.width
+        return padded.reshape(-1, self.terms, panels, self.width).transpose(2, 0, 3, 1)
+
+
+class ColumnTotals(NamedTuple):
+    """The sums down the columns of `matrix - middle`.
+
+    If it `is_paired`, they add the products of each four rows' first two with their last two.
+    """
+
+    matrix: Strided
+    middle: int
+    is_paired: bool
+
+    def evaluate(self, weights: Sequence[AnyArray]) -> Array:
+        columns = self.matrix.shape[-1]
+        terms = _as_bytes(self.matrix.evaluate(weights), self.middle)
+        if self.is_paired:
+            first, second = terms.reshape(-1, 2, 2, columns).swapaxes(0, 1)
+            terms = np.multiply(first, second, dtype=np.int16)
+        totals: Array = terms.reshape(-1, columns).sum(0, np.int32)
+        return totals
+
+
+def _as_bytes(values: Array, middle: int) -> Array:
+    with np.errstate(invalid="ignore"):
+        return (values - middle if middle else values).astype(np.int8, order="C")
+
+
+Constant: TypeAlias = (
+    Weight | Literal | Unwidened | Strided | Panels | WinogradFilter | BytePanels | ColumnTotals
+)

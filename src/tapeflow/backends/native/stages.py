@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tapeflow.backends.native.codegen.cache import Generator
+from tapeflow.backends.native.codegen.dots import Dot
 from tapeflow.backends.native.codegen.winograd import Matrix
 from tapeflow.backends.native.expressions import Expression, load, loaded_views
 from tapeflow.backends.native.views import Buffer, View
@@ -47,6 +48,18 @@ class Streaming(NamedTuple):
     @property
     def is_packed(self) -> bool:
         return len(self.b.shape) == 3
+
+    def views(self) -> Iterator[View]:
+        return iter((self.a, self.b))
+
+
+class IntegerContraction(NamedTuple):
+    """`a` has the axes (*rows, *depth) in the dtype of `dot`, and `b` holds `BytePanels`."""
+
+    a: View
+    b: View
+    dot: Dot
+    is_paired: bool
 
     def views(self) -> Iterator[View]:
         return iter((self.a, self.b))
@@ -208,6 +221,7 @@ Core = (
     Reduction
     | Contraction
     | Streaming
+    | IntegerContraction
     | Depthwise
     | Transform
     | TileOutput

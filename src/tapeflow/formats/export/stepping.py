@@ -26,6 +26,8 @@ class EndlessLoopError(ValueError):
 class Stepper(Trace):
     """As any trace, it keeps models from compiling shapes that will not come again."""
 
+    is_for_a_backend = False
+
     def __init__(self) -> None:
         super().__init__(strict=False)
         # The most steps that a `while_loop` has taken.

@@ -49,6 +49,10 @@ def _integer_product(
     scale, (low, high) = scale.reshape(scale.shape[-1:]), step_range(weights.info)
     steps = g.add("tflite::Quantize", g.real(weights, order), reciprocal(scale), low=low, high=high)
     operands = [*others, g.steps(x), steps, scale if x.info.is_float else None]
+    x_low = 0 if x.info.is_float else step_range(x.info)[0]
+    # A zero point outside its type leaves steps that no byte holds.
+    if all(-255 <= step <= 0 for step in (x_low, low)) and high - low <= 255:
+        attrs["lowest"] = int(x_low), -128 if low >= -128 and high <= 127 else int(low)
     return g.add(f"tflite::{name}", *operands, largest_weight=int(max(-low, high)), **attrs), scale
 
 

@@ -20,7 +20,8 @@ from tapeflow.graphdef.onnx.attention import (
     split_heads,
 )
 from tapeflow.graphdef.onnx.convolution import plus
-from tapeflow.graphdef.onnx.quantized_products import matmul_integer_to_float
+from tapeflow.graphdef.onnx.integers import Types
+from tapeflow.graphdef.onnx.quantized_products import multiplied, quantized
 from tapeflow.graphdef.onnx.windows import Ints
 from tapeflow.graphdef.registry import graph_op
 from tapeflow.kernels.checks import check_rank, choice, only_integer
@@ -127,9 +128,12 @@ def quantized_attention(
     do_rotary: int = 0,
     past_present_share_buffer: int = 0,
     output_count: int,
+    input_types: Types,
 ) -> list[Tensor]:
     _require_off(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
-    y = matmul_integer_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
+    left = quantized(x, x_zero, input_types, 0, 6)
+    sums = multiplied(left, quantized(weights, weight_zero, input_types, 1, 7))
+    y = sums * (x_scale * weight_scale) + bias
     settings = num_heads, scale, mask_filter_value, unidirectional
     return _self_attention(y.split(3, -1), mask, past, None, output_count, *settings)
 

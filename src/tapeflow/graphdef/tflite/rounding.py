@@ -13,6 +13,7 @@ from tapeflow.kernels.checks import check_rank, choice
 from tapeflow.kernels.resizing import height_and_width
 from tapeflow.ops import grids
 from tapeflow.ops.creation import stop_gradient, tensor
+from tapeflow.ops.integer_products import Quantized
 from tapeflow.ops.logic import where
 from tapeflow.ops.operands import with_dtype
 
@@ -84,18 +85,19 @@ def resize(x: Tensor, size: list[int], *, align_corners: bool, half_pixel_center
     return ROUNDINGS["up"](x)
 
 
-def quantize_rows(x: Tensor, axes: int, is_symmetric: bool = False) -> tuple[Tensor, Tensor]:
+def quantize_rows(x: Tensor, axes: int, is_symmetric: bool = False) -> tuple[Quantized, Tensor]:
     """Return `x` in steps, and their size. Each slice along the last `axes` has its own range."""
     last, fixed = list(range(x.ndim - axes, x.ndim)), stop_gradient(x)
     if is_symmetric:
         reach = fixed.abs().max(last, True)
         reach = where(reach == 0, 127, reach)
-        return ROUNDINGS["away"](x * (127 / reach)), reach / 127
+        return Quantized(ROUNDINGS["away"](x * (127 / reach)), -128), reach / 127
     low, high = fixed.min(last, True).minimum(0), fixed.max(last, True).maximum(0)
     factor = where(low == high, 1, 255 / (high - low))
     # Zero is one of the 256 levels, so the greatest value may lie just past the last.
-    last_step = 255 + (low * factor).round()
-    return ROUNDINGS["even"](x * factor).minimum(last_step), 1 / factor
+    first_step = (low * factor).round()
+    steps = ROUNDINGS["even"](x * factor).minimum(first_step + 255)
+    return Quantized(steps, first_step), 1 / factor
 
 
 declare("rearrange", "Quantize", domain="tflite")

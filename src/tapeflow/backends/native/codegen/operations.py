@@ -79,6 +79,7 @@ OPERATIONS: dict[str, Callable[..., Vector]] = {
     "tanh": vector_math.tanh,
     **{name: getattr(trigonometry, name) for name in _TRIGONOMETRY},
     "bits": lambda x: x.bits_as("int32" if x.is_float else "float32"),
+    "low_bits": Vector.low_bits,
     "sigmoid": vector_math.sigmoid,
     **{relation: _comparison(relation) for relation in ("<", "<=", ">", ">=", "==", "!=")},
 }

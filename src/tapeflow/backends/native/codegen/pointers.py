@@ -17,7 +17,7 @@ _STORED = {
     "int32": ("i32", "i32", 4),
     "float32": ("float", "f32", 4),
     "float64": ("double", "f64", 4),
-    # These are only loaded, as int32 or float32.
+    # These are loaded as int32 or float32. Only the integers are stored, as their low bits.
     **dict.fromkeys(("int8", "uint8"), ("i8", "i8", 1)),
     **dict.fromkeys(("int16", "uint16", "float16", "bfloat16"), ("i16", "i16", 2)),
 }
@@ -84,7 +84,8 @@ class Pointer:
     def store(self, value: Vector, stride: Int = 1, mask: Vector | None = None) -> None:
         k, (element, suffix, align) = self.k, _STORED[self.dtype]
         stored = f"<{k.lanes} x {element}>"
-        name = k.emit(f"zext {value} to {stored}") if self.dtype == "bool" else value.name
+        change = "zext" if self.dtype == "bool" else "trunc" if self.dtype in NARROW_DTYPES else ""
+        name = k.emit(f"{change} {value} to {stored}") if change else value.name
         if stride == 1 and mask is None:
             k.statement(f"store {stored} {name}, ptr {self.name}, align {align}")
             return

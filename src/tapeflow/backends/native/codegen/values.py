@@ -31,6 +31,12 @@ _CONVERSIONS = {
     ("float64", "float32"): "fptrunc",
     ("float64", "int32"): "fptosi",
 }
+# By lanes, with their further arguments. They give int32's least value for what it cannot hold.
+_X86_TRUNCATIONS = {
+    4: ("sse2.cvttps2dq",),
+    8: ("avx.cvtt.ps2dq.256",),
+    16: ("avx512.mask.cvttps2dq.512", "<16 x i32> poison", "i16 -1", "i32 4"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,6 +211,10 @@ class Vector:
             return self.compare("!=", 0)
         result_type = self.k.vector_type(dtype)
         if (self.dtype, dtype) == ("float32", "int32"):
+            if self.k.target.is_x86:
+                # LLVM would saturate lane by lane.
+                whole = self.low_bits() ^ self.compare(">=", 2**31)._as_bits()
+                return whole & self.compare("==", self)._as_bits()
             saturating = f"llvm.fptosi.sat.v{self.k.lanes}i32.{self.suffix}"
             return Vector(self.k, self.k.call(result_type, saturating, str(self)), dtype)
         instruction = _CONVERSIONS[self.dtype, dtype]
@@ -213,6 +223,18 @@ class Vector:
             # A lane out of range is then some number, and not LLVM's poison, which spreads.
             name = self.k.emit(f"freeze {result_type} {name}")
         return Vector(self.k, name, dtype)
+
+    def low_bits(self) -> Vector:
+        """Return a small whole number as int32. For NaN, all bits but the highest are 0."""
+        k = self.k
+        if self.dtype != "float32" or not k.target.is_x86:
+            return self.to("int32")
+        name, *others = _X86_TRUNCATIONS[k.lanes]
+        whole = k.call(k.vector_type("int32"), f"llvm.x86.{name}", str(self), *others)
+        return Vector(k, whole, "int32")
+
+    def _as_bits(self) -> Vector:
+        return Vector(self.k, self.k.emit(f"sext {self} to {self.k.vector_type('int32')}"), "int32")
 
     def bits_as(self, dtype: str) -> Vector:
         name = self.k.emit(f"bitcast {self} to {self.k.vector_type(dtype)}")

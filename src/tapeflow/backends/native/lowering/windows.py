@@ -33,18 +33,22 @@ class PaddedImage:
 
     def patches(self, window: Window) -> View:
         """Return a view with the axes (batch, *outputs, *taps, channels)."""
-        origin = self.origin(window)
-        batch, *pixels, channels = origin.axes
-        steps = [(slide, stride) for slide, (_, stride) in zip(window, pixels, strict=True)]
-        outputs = [(slide.outputs, stride * slide.stride) for slide, stride in steps]
-        taps = [(slide.taps, stride * slide.dilation) for slide, stride in steps]
-        return origin.with_axes([batch, *outputs, *taps, channels])
+        return patches_from(self.origin(window), window)
 
     def taps(self, window: Window) -> Expression:
         """Return the patches with the axes (batch, *outputs, channels, *taps), ready to reduce."""
         rank = len(window)
         order = (*range(rank + 1), 2 * rank + 1, *range(rank + 1, 2 * rank + 1))
         return load(self.patches(window).permuted(order))
+
+
+def patches_from(origin: View, window: Window) -> View:
+    """Return the patches of an image that starts where the first output's first tap reads."""
+    batch, *pixels, channels = origin.axes
+    steps = [(slide, stride) for slide, (_, stride) in zip(window, pixels, strict=True)]
+    outputs = [(slide.outputs, stride * slide.stride) for slide, stride in steps]
+    taps = [(slide.taps, stride * slide.dilation) for slide, stride in steps]
+    return origin.with_axes([batch, *outputs, *taps, channels])
 
 
 def padded_for_phases(

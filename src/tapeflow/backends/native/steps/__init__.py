@@ -16,6 +16,7 @@ from tapeflow.backends.native.stages import (
     ControlStage,
     Depthwise,
     HostStage,
+    IntegerContraction,
     Linking,
     Lookup,
     Reduction,
@@ -30,6 +31,7 @@ from tapeflow.backends.native.steps.attention import attention_step
 from tapeflow.backends.native.steps.binding import Binding, Step
 from tapeflow.backends.native.steps.chains import chained
 from tapeflow.backends.native.steps.control import AnyStep, control_steps
+from tapeflow.backends.native.steps.integer_tiles import integer_contraction_step
 from tapeflow.backends.native.steps.loops import (
     elementwise_step,
     linking_step,
@@ -41,7 +43,7 @@ from tapeflow.backends.native.steps.streaming import streaming_step
 from tapeflow.backends.native.steps.tiles import contraction_step, depthwise_step
 from tapeflow.backends.native.steps.winograd import tile_output_step, transform_step
 from tapeflow.backends.native.views import Buffer
-from tapeflow.core.dtypes import NUMPY_DTYPES
+from tapeflow.core.dtypes import STORED_DTYPES
 from tapeflow.core.graph import Graph
 from tapeflow.core.monitoring import KernelProfile
 from tapeflow.core.varying import varies
@@ -90,7 +92,7 @@ def _profile(stage: Stage) -> KernelProfile:
     name = "+".join(node.kernel.kernel_name for node in stage.origins)
     name = name or ("Copy" if read else "Fill")
     inputs = [buffer.shape for buffer in dict.fromkeys(view.buffer for view in read)]
-    size = sum(math.prod(v.shape) * NUMPY_DTYPES[v.buffer.dtype].itemsize for v in stage.stores)
+    size = sum(math.prod(v.shape) * STORED_DTYPES[v.buffer.dtype].itemsize for v in stage.stores)
     return KernelProfile(name, 0.0, size, inputs, [v.shape for v in stage.stores], True)
 
 
@@ -120,6 +122,8 @@ def _describe(stage: Stage, target: Target, threads: int, is_generic: bool) -> S
             return contraction_step(stage, stage.core, binding, target, threads)
         case Streaming():
             return streaming_step(stage, stage.core, binding, target, threads)
+        case IntegerContraction():
+            return integer_contraction_step(stage, stage.core, binding, target, threads)
         case Depthwise():
             return depthwise_step(stage, stage.core, binding, target)
         case Transform():

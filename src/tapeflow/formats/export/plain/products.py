@@ -19,10 +19,19 @@ from tapeflow.formats.export.plain.windows import smallest_image, window_attrs
 from tapeflow.kernels.convolution import ConvolutionLayout
 from tapeflow.kernels.fused import PRODUCTS, aligned_shape
 from tapeflow.ops.einsum import einsum
+from tapeflow.ops.integer_products import Quantized, integer_convolution, integer_matmul
 from tapeflow.ops.operands import with_dtype
 
 CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 TRANSPOSED = ("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput")
+
+
+@plain("IntegerProduct")
+def integer_product(
+    y: TensorSpec, x: Tensor, filter: Tensor, lowest: Tensor, *, middle: int = 0, **attrs: Any
+) -> Tensor:
+    operands = Quantized(x), Quantized(filter, zero=middle)
+    return (integer_matmul if filter.ndim == 2 else integer_convolution)(*operands, **attrs)
 
 
 @plain("BatchMatMul")
