@@ -79,6 +79,8 @@ OPERATIONS: dict[str, Callable[..., Vector]] = {
     "tanh": vector_math.tanh,
     **{name: getattr(trigonometry, name) for name in _TRIGONOMETRY},
     "bits": lambda x: x.bits_as("int32" if x.is_float else "float32"),
+    # As a cast to int32 does, it also drops the sign of -0.
+    "nan_to_zero": lambda x: ((x < 0) | (x > 0)).select(x, x.like(0)),
     "low_bits": Vector.low_bits,
     "sigmoid": vector_math.sigmoid,
     **{relation: _comparison(relation) for relation in ("<", "<=", ">", ">=", "==", "!=")},

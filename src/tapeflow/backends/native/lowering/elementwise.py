@@ -19,6 +19,7 @@ from tapeflow.backends.native.lowering.registry import (
     has_one_dtype,
     lowering,
 )
+from tapeflow.backends.native.lowering.whole_numbers import cheap_cast
 from tapeflow.backends.native.views import positions
 from tapeflow.core.dtypes import INT32_MAX, INT32_MIN
 from tapeflow.core.graph import Node, Value
@@ -97,7 +98,7 @@ def _cast(x: Expression, dtype: str) -> Expression:
     if (x.dtype, dtype) == ("float64", "int32"):
         # The instruction neither saturates nor turns NaN into 0.
         x = x.compare("==", x).select(x.apply("maximum", INT32_MIN).apply("minimum", INT32_MAX), 0)
-    return x.cast(dtype)
+    return cheap_cast(x, dtype) or x.cast(dtype)
 
 
 def _size(x: Expression) -> Expression:
