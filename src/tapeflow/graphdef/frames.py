@@ -1,13 +1,14 @@
 """Folding each loop of Enter, Exit and NextIteration nodes into one node with a body."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tapeflow.core.errors import ModelFormatError
 from tapeflow.graphdef.graph import Graph, ordered
 from tapeflow.graphdef.node import CONTROL, Node, Port
+from tapeflow.graphdef.registry import GraphOp
 
 
 class Block(NamedTuple):
@@ -28,6 +29,17 @@ class Loop(Node):
 
     starts: int
     body: Block
+
+
+@dataclass(slots=True, eq=False)
+class Group(Node):
+    """Stands for several nodes that one `function` computes. It has the last one's name."""
+
+    function: GraphOp
+
+
+# Each replaces some of a block's nodes with groups. A domain's package adds its own.
+groupings: list[Callable[[Block], Block]] = []
 
 
 def block_of(graph: Graph, arguments: Sequence[Port], results: Sequence[Port]) -> Block:

@@ -8,7 +8,7 @@ from tapeflow.core.context import unobserved
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.variable import Variable
 from tapeflow.graphdef.call import Call
-from tapeflow.graphdef.frames import Block, Loop
+from tapeflow.graphdef.frames import Block, Group, Loop, groupings
 from tapeflow.graphdef.node import ABSENT, CONTROL, Node, Port
 from tapeflow.graphdef.ops.graph import identity
 from tapeflow.graphdef.registry import GraphOp, op_of
@@ -33,6 +33,8 @@ class Program:
         *,
         is_steady: bool = False,
     ) -> None:
+        for grouped in groupings:
+            block = grouped(block)
         self._arguments, self._weights = block.arguments, weights
         self._fed = set(block.arguments)
         self._known = {ABSENT: None, **(known or {})}
@@ -67,7 +69,7 @@ class Program:
         outputs = [port for port in self._used[node.name] if port not in self._fed]
         if isinstance(node, Loop):
             return self._loop_step(node, inputs, controls, outputs)
-        op = op_of(node)
+        op = node.function if isinstance(node, Group) else op_of(node)
         keywords = op.keywords(node)
         if node.op == "Const":
             weight = Port(f"^{node.name}")

@@ -85,13 +85,18 @@ def integer_convolution(
     return y.transpose((1, 0, 2)).reshape((*pixels, outputs))
 
 
+def prefers_bytes() -> bool:
+    """Whether a plan of the running code would multiply bytes."""
+    trace = listeners.trace
+    if listeners.tapes or (trace is not None and not trace.is_for_a_backend):
+        return False
+    return backends.named(backends.active)._multiplies_bytes
+
+
 def _multiplies_bytes(x: Quantized, weights: Quantized) -> bool:
     """Only a plan gains by it, as that packs the weights once."""
-    trace = listeners.trace
-    if trace is None or listeners.tapes or not trace.is_for_a_backend:
-        return False
     are_bytes = x.lowest is not None and isinstance(weights.lowest, int)
-    return are_bytes and backends.named(backends.active)._multiplies_bytes
+    return are_bytes and listeners.trace is not None and prefers_bytes()
 
 
 def _byte_product(x: Quantized, weights: Quantized, attrs: dict[str, Any]) -> Tensor:

@@ -48,6 +48,10 @@ def spread(values: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
     return repeat(values, min(block_size, size), axis).slice(0, x.shape)
 
 
+def result_type(zero: Tensor | None, input_types: Types, output_types: Types) -> str:
+    return output_types[0] or ("uint8" if zero is None else input_types[2])
+
+
 @graph_op("QuantizeLinear", domain="com.microsoft")
 @graph_op("QuantizeLinear", domain="onnx")
 def quantize_linear(
@@ -65,7 +69,7 @@ def quantize_linear(
 ) -> Tensor:
     """`output_types` tells what `output_dtype` does, and `saturate` is for 8-bit floats alone."""
     choice("QuantizeLinear", "precision", precision, (0, 1))
-    kind = output_types[0] or ("uint8" if zero is None else input_types[2])
+    kind = result_type(zero, input_types, output_types)
     zero = None if zero is None else spread(zero, x, axis, block_size)
     return saturated(x / spread(scale, x, axis, block_size), zero, kind)
 

@@ -144,7 +144,7 @@ def quantized_gemm(
     return saturated(sums * (factor / y_scale), y_zero, input_types[2 if y_zero is None else 8])
 
 
-def _sums(node: Node, x: Quantized, w: Quantized) -> Tensor:
+def convolved_sums(node: Node, x: Quantized, w: Quantized) -> Tensor:
     """`x` is channels-last, and has one zero point. `w` may have one for each output."""
     x_zero = x.zero if isinstance(x.zero, int) else x.zero.reshape(())
     w_zero = w.zero if isinstance(w.zero, int) else spread(w.zero, w.values, 0).flatten()
@@ -167,7 +167,9 @@ def conv_integer(
     input_types: Types,
 ) -> Tensor:
     images = quantized(windows.channels_last(x), x_zero, input_types, 0, 2)
-    return windows.channels_first(_sums(node, images, quantized(w, w_zero, input_types, 1, 3)))
+    return windows.channels_first(
+        convolved_sums(node, images, quantized(w, w_zero, input_types, 1, 3))
+    )
 
 
 @graph_op("QLinearConv", domain="com.microsoft")
@@ -188,7 +190,7 @@ def quantized_conv(
     channels_last: int = 0,
 ) -> Tensor:
     images = quantized(x if channels_last else windows.channels_last(x), x_zero, input_types, 0, 2)
-    sums = plus(_sums(node, images, quantized(w, w_zero, input_types, 3, 5)), bias)
+    sums = plus(convolved_sums(node, images, quantized(w, w_zero, input_types, 3, 5)), bias)
     y = saturated(sums * (x_scale * w_scale / y_scale), y_zero, input_types[7])
     return y if channels_last else windows.channels_first(y)
 
