@@ -110,9 +110,15 @@ def test_each_form_and_its_gradient_are_fused(form):
 
 
 @pytest.mark.usefixtures("vector_width")
-@pytest.mark.parametrize("sizes", [(4, 2, 1, 1), (70, 131, 16, 33)], ids=str)
+@pytest.mark.parametrize("sizes", [(2, 2, 1, 1), (70, 131, 16, 33)], ids=str)
 def test_ragged_sizes(sizes):
     assert_agrees(lambda *xs: [causal(*xs), with_gradients(causal)(*xs)], *inputs(*sizes))
+
+
+@pytest.mark.parametrize("form", [padded, guarded_against_nan, with_grouped_heads])
+def test_one_query_over_a_cache(form):
+    assert "Shuffling" not in step_names(form, *inputs(1, 70, 32))
+    assert_agrees(form, *inputs(1, 70, 32))
 
 
 @pytest.mark.parametrize("form", [causal, by_hand, guarded_against_nan])

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tapeflow.backends.native.codegen.attention import Panel
 from tapeflow.backends.native.codegen.cache import Generator
 from tapeflow.backends.native.codegen.dots import Dot
 from tapeflow.backends.native.codegen.winograd import Matrix
@@ -204,6 +205,7 @@ class Attention(NamedTuple):
     """
 
     shape: Shape
+    panel: Panel
     shares: int
     phases: tuple[Scoring | Sweeping | Mixing, ...]
     layouts: tuple[tuple[Shape, int], ...]

@@ -56,8 +56,9 @@ class Panel(NamedTuple):
         return self.vectors * self.lanes
 
 
-def panel_for(target: Target) -> Panel:
-    vectors = 4 if target.registers >= 8 * target.lanes else 2
+def panel_for(target: Target, queries: float) -> Panel:
+    most = 4 if target.registers >= 8 * target.lanes else 2
+    vectors = math.ceil(min(queries / target.lanes, most))
     rows = min((target.registers - 1) // vectors - 1, _MOST_TILE_ROWS)
     return Panel(rows, vectors, target.lanes)
 
@@ -184,6 +185,7 @@ Phase = Score | Sweep | MixKeys | MixQueries
 class AttentionKernel:
     """A task is one of `shares` runs of a batch's panels. `scratch` has a row of bands for each."""
 
+    panel: Panel
     queries: Size
     keys: Size
     shares: Size
@@ -191,7 +193,7 @@ class AttentionKernel:
     phases: tuple[Phase, ...]
 
     def emit(self, k: Builder) -> None:
-        args, width = Arguments(k), panel_for(k.target).width
+        args, width = Arguments(k), self.panel.width
         queries, shares = args.size(self.queries), args.size(self.shares)
         panels = (queries + width - 1) // width
         for task in k.loop(k.begin, k.end):
@@ -208,7 +210,7 @@ class _Place:
     def __init__(
         self, kernel: AttentionKernel, args: Arguments, task: Int, first: Int, is_first: str
     ) -> None:
-        self.k, self.args, self.panel = args.k, args, panel_for(args.k.target)
+        self.k, self.args, self.panel = args.k, args, kernel.panel
         self.task, self.first, self.is_first = task, first, is_first
         self.keys = args.size(kernel.keys)
         self.count = self.k.minimum(args.size(kernel.queries) - first, self.panel.width)

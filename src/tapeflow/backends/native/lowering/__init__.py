@@ -8,7 +8,7 @@ from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.constants import Constant, Weight
 from tapeflow.backends.native.expressions import Expression, constant, load
 from tapeflow.backends.native.fusion import LARGEST_EXPRESSION, Schedule
-from tapeflow.backends.native.lowering.attention import FEWEST_QUERIES, attend
+from tapeflow.backends.native.lowering.attention import attend
 from tapeflow.backends.native.lowering.attention_regions import ATTENTION, with_fused_attention
 from tapeflow.backends.native.lowering.complex_numbers import without_complex
 from tapeflow.backends.native.lowering.empty import lower_empty
@@ -59,7 +59,7 @@ def lower_body(
 
 def _lower_nodes(schedule: Schedule, graph: Graph, given: list[Buffer]) -> Iterator[Expression]:
     """Add the graph's stages, given the buffers of its inputs and weights. Yield its outputs."""
-    graph = with_fused_attention(without_complex(with_patches(graph)), FEWEST_QUERIES)
+    graph = with_fused_attention(without_complex(with_patches(graph)))
     uses, values = graph.use_counts(), [*graph.inputs, *graph.weights]
     known = {value: load(buffer.whole()) for value, buffer in zip(values, given, strict=True)}
     for value in uses:

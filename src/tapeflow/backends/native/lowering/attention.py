@@ -19,10 +19,8 @@ from tapeflow.backends.native.views import Buffer, View
 from tapeflow.core.dtypes import Shape
 from tapeflow.core.graph import Node, Value
 from tapeflow.core.inputs import regroup_lists
-from tapeflow.core.varying import computed, typical
+from tapeflow.core.varying import computed, typical, varies
 
-# Fewer would leave most lanes empty.
-FEWEST_QUERIES = 4
 # The tasks that threads should have to share. They are fewer where each sums into its own result.
 _TASKS, _SUMMING_TASKS = 48, 8
 # With so many panels of queries, it pays to copy each head's keys and values side by side.
@@ -37,8 +35,9 @@ def attend(schedule: Schedule, part: Part, given: Mapping[Value, Expression]) ->
 class _Phases:
     def __init__(self, schedule: Schedule, part: Part, given: Mapping[Value, Expression]) -> None:
         self._schedule, self._part, self._given = schedule, part, given
-        self._shape, self._panel = part.shape, panel_for(schedule.target)
-        self._panels = math.ceil(part.shape[-2] / self._panel.width)
+        self._shape, queries = part.shape, part.shape[-2]
+        self._panel = panel_for(schedule.target, math.inf if varies(queries) else queries)
+        self._panels = math.ceil(queries / self._panel.width)
         self._phases: list[Scoring | Sweeping | Mixing] = []
         # The region's values, all in the shape of the scores.
         self._inner: dict[Value, Expression] = {}
@@ -145,7 +144,7 @@ class _Phases:
             places.append(place := self._place(mix, shares)._replace(offset=size))
             size += math.prod(place.buffer.shape)
         layouts = tuple((place.strides, place.offset) for place in places)
-        core = Attention(self._shape, shares, (*self._phases, *mixes), layouts)
+        core = Attention(self._shape, self._panel, shares, (*self._phases, *mixes), layouts)
         (whole,) = self._schedule.compute(core, (size,)).views()
         return [
             self._result(node, mix, load(place._replace(buffer=whole.buffer)))

@@ -19,7 +19,7 @@ from tapeflow.core.dtypes import Shape
 from tapeflow.core.graph import Graph, Node, Value
 from tapeflow.core.inputs import flatten_lists
 from tapeflow.core.kernel_registry import KernelConfig
-from tapeflow.core.varying import typical, varies
+from tapeflow.core.varying import varies
 from tapeflow.kernels.checks import axis_indices
 
 # Its attribute `part` is a `Part`. A backend that asks for such nodes lowers them itself.
@@ -52,7 +52,7 @@ class _Region(NamedTuple):
     mixes: list[Node]
 
 
-def with_fused_attention(graph: Graph, fewest_queries: int) -> Graph:
+def with_fused_attention(graph: Graph) -> Graph:
     """Return the graph with calls of `ATTENTION` in place of its regions."""
     seeds = [node.outputs[0] for node in graph.nodes if node.op in ("Softmax", "Exp")]
     if not seeds:
@@ -60,10 +60,8 @@ def with_fused_attention(graph: Graph, fewest_queries: int) -> Graph:
     finder, regions = _Finder(graph), dict[Node, _Region]()
     for seed in seeds:
         region = finder.region_of(seed)
-        if region is None or typical(region.shape[-2]) < fewest_queries:
-            continue
         # A mix that is taken belongs to a region whose scores are its other operand.
-        if regions.keys().isdisjoint(region.mixes):
+        if region and regions.keys().isdisjoint(region.mixes):
             regions |= dict.fromkeys(region.mixes, region)
     return replace(graph, nodes=list(finder.fused(regions))).pruned() if regions else graph
 
@@ -94,6 +92,7 @@ class _Finder:
                 node.outputs[0],
                 node.inputs["a"].shape[-2 if node.attrs.get("transpose_a") else -1],
             )
+            # One query would leave most lanes empty, and its scores are few anyway.
             is_fit = _is_fit(node, depth) and 1 not in y.shape[-2:]
             return (y.size // y.shape[-1], y.shape[-1]) if is_fit else None
         found = (self._extents[x] for x in node.inputs.values() if x in self._extents)
@@ -136,21 +135,16 @@ class _Finder:
                 later = (y for r in self._readers[value] if r.op != PRODUCT for y in r.outputs)
                 pending += [x for x in (*earlier, *later) if self._is_in(x, extent)]
         self._seen.update(makers)
-        shape = _finest(
-            [x.shape if _is_scores(x, extent) else (*x.shape, extent[1]) for x in makers]
-        )
-        if (
-            not shape
-            or len(makers) > _MOST_NODES
-            or not makers.keys().isdisjoint(self._graph.outputs)
-        ):
+        if len(makers) > _MOST_NODES or not makers.keys().isdisjoint(self._graph.outputs):
             return None
         readers = {reader for value in makers for reader in self._readers[value]}
         inner = {node for node in makers.values() if node.op != PRODUCT}
         mixes = sorted(readers - inner, key=self._places.__getitem__)
-        if all(_is_mix(node, makers, extent) for node in mixes):
-            return _Region(shape, makers, mixes)
-        return None
+        if not all(_is_mix(node, makers, extent) for node in mixes):
+            return None
+        shapes = [x.shape if _is_scores(x, extent) else (*x.shape, extent[1]) for x in makers]
+        shape = _finest(shapes)
+        return None if shape is None else _Region(shape, makers, mixes)
 
     def fused(self, regions: dict[Node, _Region]) -> Iterator[Node]:
         """Yield the graph's nodes. A mix waits for the next, if that does not need its result."""

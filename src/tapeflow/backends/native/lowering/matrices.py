@@ -85,7 +85,10 @@ def matmul(
     transpose_a: bool = False,
     transpose_b: bool = False,
 ) -> Expression:
-    left, right = _matrices(schedule.view(a), transpose_a), _matrices(schedule.view(b), transpose_b)
+    left = _matrices(schedule.view(a), transpose_a)
+    if out.shape[-2] == 1 and (dots := _with_each_key(schedule, left, b, transpose_b, out.shape)):
+        return dots
+    right = _matrices(schedule.view(b), transpose_b)
     batch = out.shape[:-2]
     right = right.broadcast((*batch, *right.shape[-2:]))
     if out.dtype == "int32":
@@ -99,6 +102,25 @@ def matmul(
     if operands := packed(schedule, left, right):
         return unpacked(schedule, contract(schedule, *operands, 1), out.shape)
     return contract(schedule, left, right, 1)
+
+
+def _with_each_key(
+    schedule: Schedule, query: View, b: Expression, is_transposed: bool, shape: Shape
+) -> Expression | None:
+    """Multiply one row by a stack of matrices whose columns lie in one piece, like a cache's keys.
+
+    Each is read once, where a register tile would need a transposed copy first.
+    """
+    *outer, rows, columns = b.shape
+    if not is_transposed:
+        b = b.with_views((*outer, columns, rows), lambda view: _matrices(view, True))
+    is_along = all(view.strides[-1] == 1 for view in b.views())
+    is_stack = bool(outer) and any(view.buffer.constant is None for view in b.views())
+    if not (is_along and is_stack and typical(b.shape[-1]) >= schedule.target.lanes):
+        return None
+    terms = (*shape[:-2], *b.shape[-2:])
+    products = schedule.broadcast(b, terms) * load(query.broadcast(terms))
+    return schedule.reshaped(reduce_last(schedule, "sum", products, 1), shape)
 
 
 def _whole_products(schedule: Schedule, a: View, b: View, shape: Shape) -> Expression:

@@ -109,7 +109,7 @@ def _describe(stage: Stage, target: Target, threads: int, is_generic: bool) -> S
         case Routine(kernel, inputs, sizes, tasks, cost):
             return Step(kernel, [*inputs, *stage.stores, *sizes], tasks, cost)
         case Attention():
-            return attention_step(stage, stage.core, binding, target)
+            return attention_step(stage, stage.core, binding)
         case Lookup():
             return lookup_step(stage, stage.core, binding, target.lanes)
         case Linking():

@@ -4,16 +4,15 @@ import itertools
 import math
 
 from tapeflow.backends.native.codegen import attention
-from tapeflow.backends.native.codegen.attention import BAND, TOTAL, AttentionKernel, panel_for
+from tapeflow.backends.native.codegen.attention import BAND, TOTAL, AttentionKernel
 from tapeflow.backends.native.codegen.operands import Operand
-from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.stages import Attention, Mixing, Scoring, Stage, Sweeping
 from tapeflow.backends.native.steps.binding import Binding, Step
 from tapeflow.backends.native.views import Buffer, View
 
 
-def attention_step(stage: Stage, core: Attention, binding: Binding, target: Target) -> Step:
-    (*batch, queries, keys), (out,), panel = core.shape, stage.stores, panel_for(target)
+def attention_step(stage: Stage, core: Attention, binding: Binding) -> Step:
+    (*batch, queries, keys), (out,), panel = core.shape, stage.stores, core.panel
     rank, layouts = len(batch), iter(core.layouts)
     bands = _bands(core)
     totals = core.totals
@@ -56,7 +55,7 @@ def attention_step(stage: Stage, core: Attention, binding: Binding, target: Targ
     tasks, count = math.prod(batch) * core.shares, max(bands.values()) + 1
     scratch = Buffer((tasks, count * (keys + panel.rows) * panel.width), "float32").whole()
     sizes = binding.size(queries), binding.size(keys), binding.size(core.shares)
-    kernel = AttentionKernel(*sizes, binding.operand(scratch, 1, 1), tuple(phases))
+    kernel = AttentionKernel(panel, *sizes, binding.operand(scratch, 1, 1), tuple(phases))
     vectors = math.prod(batch) * math.ceil(queries / panel.width) * panel.vectors * keys
     return Step(kernel, binding.arguments, tasks, vectors * cycles)
 
