@@ -93,7 +93,8 @@ class Backend:
         return type(self).upload is not Backend.upload
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+# Not frozen, which would make one take three times as long.
+@dataclass(slots=True, eq=False)
 class DeviceBuffer:
     """A tensor's values, held in a backend's own memory."""
 

@@ -24,7 +24,8 @@ from tapeflow.core.dtypes import Array
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.variable import Variable, storing
 
-_value_of = operator.attrgetter("_value")
+_value_of, _shape_of, _dtype_of = map(operator.attrgetter, ("_value", "_shape", "_dtype"))
+_first = operator.itemgetter(0)
 # A lock for each step that is being written, and an item for each fork that waits for those.
 _under_way: set[threading.Lock] = set()
 _forks: list[None] = []
@@ -103,15 +104,15 @@ class Claim:
         """
         lock = threading.Lock()
         lock.acquire()
-        tensors = [
-            Tensor(DeviceBuffer(_BEING_WRITTEN, (lock, array), array.shape), variable._dtype)
-            for variable, (array, _) in zip(variables, values, strict=True)
-        ]
+        arrays = [*map(_first, values)]
+        handles, shapes = zip(repeat(lock), arrays), map(_shape_of, variables)
+        promised = map(DeviceBuffer, repeat(_BEING_WRITTEN), handles, shapes)
+        tensors = [*map(Tensor, promised, map(_dtype_of, variables))]
         actions = chain(
             map(_under_way.add, [lock]),
             storing(variables, tensors),
             map(operator.call, [partial(work, *arguments)]),
-            map(setattr, tensors, repeat("_data"), [array for array, _ in values]),
+            map(setattr, tensors, repeat("_data"), arrays),
             map(setattr, tensors, repeat("_located"), values),
             map(_under_way.discard, [lock]),
             map(operator.call, [lock.release]),
