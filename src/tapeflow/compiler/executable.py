@@ -1,10 +1,13 @@
 """Handing a graph to a backend, whose compiled code works on its own buffers."""
 
+import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import cast
 
 from tapeflow.core.backend import Backend
 from tapeflow.core.buffers import buffer_of, tensor_of
+from tapeflow.core.deferred import Form, form_of
 from tapeflow.core.graph import Executable, Graph, Runner
 from tapeflow.core.replay import Replay
 from tapeflow.core.tensor import Tensor
@@ -32,3 +35,26 @@ def executable_for(graph: Graph, backend: Backend) -> Executable:
         return run
 
     return bind
+
+
+def executable_for_forms(graph: Graph, backend: Backend, weights: Sequence[Tensor]) -> Executable:
+    """Like `executable_for`, with code that reads the narrow ones among `weights` as they are.
+
+    It is compiled again if it gets weights in other forms, as it does once they have been trained.
+    """
+
+    @functools.lru_cache(1)
+    def compiled_for(*forms: Form | None) -> Executable:
+        pairs = zip(graph.weights, forms, strict=True)
+        renamed = {x: replace(x, form=form) for x, form in pairs}
+        nodes = [node.reading(renamed) for node in graph.nodes]
+        outputs = [renamed.get(y, y) for y in graph.outputs]
+        return executable_for(
+            replace(graph, weights=[*renamed.values()], nodes=nodes, outputs=outputs), backend
+        )
+
+    def executable(weights: Sequence[Tensor]) -> Executable:
+        return compiled_for(*(form_of(x._data) for x in weights))
+
+    first = executable(weights)
+    return first if isinstance(first, Replay) else lambda weights: executable(weights)(weights)

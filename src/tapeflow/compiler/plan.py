@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tapeflow.compiler.executable import executable_for
+from tapeflow.compiler.executable import executable_for, executable_for_forms
 from tapeflow.compiler.passes import run_passes
 from tapeflow.compiler.passes.hoisting import hoist
 from tapeflow.core.backend import Backend
-from tapeflow.core.graph import Graph
+from tapeflow.core.deferred import form_of
+from tapeflow.core.graph import Executable, Graph
 from tapeflow.core.overwriting import Step, can_overwrite
 from tapeflow.core.replay import Replay
 from tapeflow.core.tensor import Tensor
@@ -67,11 +68,20 @@ class Plan:
         self._prepare = Replay(preparation)([])
         if backend._updates_in_place and not is_general and can_overwrite():
             self.graph = replace(self.graph, updates=self._updates())
-        self._executable = executable_for(self.graph, backend)
+        self._executable = self._compiled(backend, load_values(weights)[1])
         # Where no code can be generated, the graph is replayed.
         is_in_place = self.graph.updates and not isinstance(self._executable, Replay)
         self._step = Step(self._written) if is_in_place else None
         self._bound: _Bound | None = None
+
+    def _compiled(self, backend: Backend, weights: list[Tensor]) -> Executable:
+        if backend._compiles_for_tensors:
+            constants = (x.constant for x in self.graph.use_counts() if x.constant is not None)
+            for tensor in (*weights, *constants):
+                tensor._allow_moving()
+            if any(form_of(x._data) for x in weights):
+                return executable_for_forms(self.graph, backend, self._prepare(weights))
+        return executable_for(self.graph, backend)
 
     def _updates(self) -> dict[int, int]:
         first = len(self.graph.inputs) - len(self._changing)

@@ -18,10 +18,13 @@ from tapeflow.core.dtypes import NARROW_DTYPES, Array, Shape
 BFLOAT16 = NARROW_DTYPES["bfloat16"]
 _NARROW_NAMES = {dtype: name for name, dtype in NARROW_DTYPES.items()}
 # A smaller weight stays in a core's cache, where widening it again and again would cost time.
-FEWEST_KEPT_NARROW = 1 << 15
+_FEWEST_IN_LARGE = 1 << 16
 # The calls before a model's plan take fewer. More mean that eager code is using the weight.
 _MOST_PASSING_USES = 6
-_ARITHMETIC = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide}
+_ARITHMETIC: dict[str, Callable[..., Array]] = {
+    **{"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide},
+    "enlarge": lambda x, share, out: np.add(x, x * share, out=out),
+}
 # Doubles are worked out for this many values at a time, so they stay in cache.
 _BLOCK = 1 << 15
 _Layout: TypeAlias = Callable[[Array], Array]
@@ -44,6 +47,8 @@ class Form(NamedTuple):
 
     dtype: str
     scalings: tuple[Scaling, ...] = ()
+    # Whether plans must keep it narrow even where that is slower.
+    is_compact: bool = False
 
 
 class Deferred:
@@ -53,7 +58,16 @@ class Deferred:
     With a `form` they have that one's dtype, and `operands` has a vector for each of its scalings.
     """
 
-    __slots__ = ("_array", "_origin", "_uses", "dtype", "form", "operands", "shape", "stored")
+    __slots__ = (
+        "_array",
+        "_origin",
+        "_passing_uses",
+        "dtype",
+        "form",
+        "operands",
+        "shape",
+        "stored",
+    )
 
     def __init__(
         self,
@@ -66,7 +80,8 @@ class Deferred:
         self.shape, self.dtype = tuple(shape), np.dtype(dtype)
         self.stored, self.form, self.operands = stored, form, operands
         self._array: Array | None = None
-        self._uses = 0
+        # How often it is still made only for the moment.
+        self._passing_uses = _MOST_PASSING_USES if self.stays_narrow else 0
         # The one whose stored numbers these are, and what lays them out for it again.
         self._origin: tuple[Deferred, _Layout] | None = None
 
@@ -80,24 +95,44 @@ class Deferred:
 
     @property
     def stays_narrow(self) -> bool:
-        return self.form is not None and self.size >= FEWEST_KEPT_NARROW
+        return self.form is not None and is_large(self)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it keeps an array for good, which may as well take its place."""
+        return self._array is not None and not self.stays_narrow
+
+    @property
+    def root(self) -> Deferred:
+        return self if self._origin is None else self._origin[0].root
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         # Threads that meet here make equal arrays, so there is no lock.
         if (array := self._array) is None:
             array = self.widen(self.stored())
-            self._uses += 1
-            if not self.stays_narrow or self._uses > _MOST_PASSING_USES:
+            self._passing_uses -= 1
+            if self._passing_uses < 0:
                 self._array = array
-            if self.form is None:
-                self.stored = lambda: array
+                if self.form is None:
+                    self.stored = array.view
         return np.array(array, dtype, copy=copy)
+
+    def keep_compact(self) -> None:
+        self.form = self.form and self.form._replace(is_compact=True)
 
     def forget_array(self) -> None:
         """Let go of the widened values, as a plan takes over from eager code."""
-        self._array, self._uses = None, 0
+        self._array, self._passing_uses = None, _MOST_PASSING_USES
         if self._origin is not None:
             self._origin[0].forget_array()
+
+    def move_to(self, stored: Callable[[], Array]) -> None:
+        """Let go of the stored numbers, which `stored` gives from now on."""
+        if self._origin is None:
+            self.stored = stored
+        else:
+            origin, back = self._origin
+            origin.move_to(lambda: back(stored()))
 
     def widen(self, stored: Array) -> Array:
         """Return the values of stored numbers: of all, or of any if no scaling has channels."""
@@ -164,6 +199,10 @@ class Deferred:
 AnyArray: TypeAlias = Array | Deferred
 
 
+def is_large(values: AnyArray) -> bool:
+    return values.size >= _FEWEST_IN_LARGE
+
+
 def _blocks(values: Array, scalings: Sequence[Scaling]) -> list[Array]:
     """Cut the values into flat parts, each of which starts at the first channel."""
     if not (scalings and values.size):
@@ -181,16 +220,13 @@ def _scale(block: Array, scalings: Sequence[Scaling], operands: Sequence[Array])
     block[...] = values.reshape(-1)
 
 
-def narrow_form(dtype: np.dtype[Any]) -> Form | None:
-    return Form(_NARROW_NAMES[dtype]) if dtype in _NARROW_NAMES else None
-
-
 def widened(stored: Array) -> AnyArray:
     """Return numbers of under four bytes as float32 or int32, and any other array as it is."""
     if stored.itemsize >= 4 or stored.dtype == bool:
         return stored
     dtype = "int32" if "int" in stored.dtype.name else "float32"
-    return Deferred(stored.shape, dtype, lambda: stored, narrow_form(stored.dtype))
+    form = Form(_NARROW_NAMES[stored.dtype]) if stored.dtype in _NARROW_NAMES else None
+    return Deferred(stored.shape, dtype, lambda: stored, form)
 
 
 def in_dtype(values: AnyArray, dtype: str) -> AnyArray:

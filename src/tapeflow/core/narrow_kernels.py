@@ -16,7 +16,7 @@ from tapeflow.core.tensor import Tensor
 
 _ARITHMETIC = {"Add": "add", "Sub": "subtract", "Multiply": "multiply", "RealDiv": "divide"}
 # Enough for a zero point, a scale and a folded norm. A weight that decays would gather ever more.
-_MOST_SCALINGS = 4
+_MOST_SCALINGS = 5
 # With fewer values to a channel, the operand is hardly smaller than the weight.
 _SMALLEST_CHANNEL = 8
 

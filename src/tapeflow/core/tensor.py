@@ -18,7 +18,7 @@ from tapeflow.core import tree
 from tapeflow.core.arrays import to_array
 from tapeflow.core.backend import NOWHERE, DeviceBuffer
 from tapeflow.core.context import listeners, off_tape
-from tapeflow.core.deferred import AnyArray, Deferred
+from tapeflow.core.deferred import AnyArray, Deferred, is_large
 from tapeflow.core.dtypes import DTYPE_NAMES, Array, Shape
 from tapeflow.core.errors import ShapeError
 from tapeflow.core.methods import TensorMethods
@@ -226,15 +226,21 @@ class Tensor(TensorMethods):
             return data
         if isinstance(data, Deferred):
             array = np.asarray(data)
-            if not data.stays_narrow:
+            if data.is_settled:
                 self._data = array
             return array
         return data.backend.download(data.handle)
 
     def _as_stored(self) -> AnyArray:
-        """Like `_array`, but a weight that a plan should keep narrow is not widened."""
+        """Like `_array`, but a large weight that is deferred stays so."""
         data = self._data
-        return data if isinstance(data, Deferred) and data.stays_narrow else self._array()
+        return data if isinstance(data, Deferred) and is_large(data) else self._array()
+
+    def _allow_moving(self) -> None:
+        """Let a plan that packs this weight free its array."""
+        data = self._data
+        if type(data) is np.ndarray and is_large(data) and self._dtype == "float32":
+            self._data, self._located = Deferred(data.shape, self._dtype, data.view), None
 
     def _observe(self, *, is_implicit: bool = False) -> Array:
         """Return the values for Python code to see, which neither a plan nor a tape can follow."""

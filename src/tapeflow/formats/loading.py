@@ -8,6 +8,7 @@ from numbers import Real
 from typing import TypeVar
 
 from tapeflow.core.context import unobserved
+from tapeflow.core.deferred import Deferred
 from tapeflow.core.errors import ModelFormatError
 from tapeflow.core.user_warnings import warn_user
 from tapeflow.formats.checkpoints import run_of
@@ -54,6 +55,7 @@ def load_model(
     signature: str | None = None,
     tags: str | Sequence[str] | None = None,
     outputs: str | Sequence[str] | None = None,
+    compact_weights: bool = False,
 ) -> Model | GraphModel:
     """Open a TF.js, Keras, SavedModel, frozen graph, TFLite or ONNX model.
 
@@ -70,6 +72,9 @@ def load_model(
         signature: Which function of a SavedModel or a TFLite model to open.
         tags: Which graph of a SavedModel to open.
         outputs: The names of the tensors at which a graph is to end, in place of its own outputs.
+        compact_weights: Whether large weights that the file stores in 8 or 16 bits stay that size
+            in memory even where that is slower: in 3×3 convolutions, and as TF.js's uint16.
+            Elsewhere they do so anyway.
 
     Returns:
         A `Model` for a Keras or layers model, or else a `GraphModel`. A checkpoint, or a model that
@@ -104,10 +109,15 @@ def load_model(
     with open_files(location, max_weight_bytes) as files:
         check_choices(files.format, choices)
         if files.format == "tfjs":
-            return _ending_at(read_current(files, read), choices.outputs)
-        return read_other(
-            Request(files, files.name, max_weight_bytes, max_loop_iterations, *choices)
-        )
+            model = _ending_at(read_current(files, read), choices.outputs)
+        else:
+            request = Request(files, files.name, max_weight_bytes, max_loop_iterations, *choices)
+            model = read_other(request)
+    if compact_weights:
+        for weight in model._weights.values() if isinstance(model, GraphModel) else model.weights:
+            if isinstance(data := weight._current()._data, Deferred):
+                data.keep_compact()
+    return model
 
 
 def _names(what: str, given: str | Sequence[str] | None) -> tuple[str, ...] | None:

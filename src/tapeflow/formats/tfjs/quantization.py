@@ -1,10 +1,12 @@
 """Storing float weights in fewer bytes, where they can bear it."""
 
+import math
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
+from tapeflow.core.deferred import Deferred, Form, Scaling
 from tapeflow.core.dtypes import Array
 from tapeflow.formats.files.fields import Json
 from tapeflow.graphdef.definition import Definition
@@ -18,6 +20,8 @@ _FINE_ERROR = 2**-10
 _MOST_BOX_NUMBERS = 4
 # A smaller matrix saves next to nothing, and may be a formula such as a colour conversion.
 _FEWEST_VALUES = 64
+# With the 8 of a level, these fill a float32.
+_EXACT_BITS = 16
 
 
 class Quantized(NamedTuple):
@@ -28,6 +32,33 @@ class Quantized(NamedTuple):
     def restored(self) -> Array:
         scale, lowest = self.description.get("scale", 1), self.description.get("min", 0)
         return np.asarray(self.stored * scale + lowest, np.float32)
+
+
+def dequantized(stored: Array, scale: float, lowest: float) -> Deferred:
+    """Stand for `stored * scale + lowest`, which JavaScript computes in doubles.
+
+    Float32 is thrice as quick in a plan. It nearly always gives the same for all of 256 levels,
+    with a scale of so few bits that the product is exact, and then a correction for the other bits.
+    """
+
+    def through(*steps: tuple[str, float], dtype: str) -> Deferred:
+        form = Form(stored.dtype.name, tuple(Scaling(op, dtype) for op, _ in steps))
+        operands = tuple(np.array([number], dtype) for _, number in steps)
+        return Deferred(stored.shape, "float32", lambda: stored, form, operands)
+
+    exact = through(("multiply", scale), ("add", lowest), dtype="float64")
+    if not (exact.stays_narrow and stored.itemsize == 1 and scale):
+        return exact
+    levels, (fraction, exponent) = np.arange(256, dtype=np.uint8), math.frexp(scale)
+    with np.errstate(all="ignore"):
+        zero = float(np.rint(np.divide(-lowest, scale)))
+        for rounded in (math.floor, math.ceil):
+            coarse = math.ldexp(rounded(fraction * 2**_EXACT_BITS), exponent - _EXACT_BITS)
+            steps = ("subtract", zero), ("multiply", coarse), ("enlarge", scale / coarse - 1)
+            quick = through(*steps, dtype="float32")
+            if quick.widen(levels).tobytes() == exact.widen(levels).tobytes():
+                return quick
+    return exact
 
 
 def check_quantization(quantize: object) -> None:

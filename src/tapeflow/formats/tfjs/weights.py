@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tapeflow.core.deferred import AnyArray, Deferred, Form, Scaling, widened
+from tapeflow.core.deferred import AnyArray, Deferred, widened
 from tapeflow.core.dtypes import INT32_MAX, INT32_MIN, NUMPY_DTYPES, Array, Shape
 from tapeflow.core.errors import ModelFormatError
 from tapeflow.core.user_warnings import warn_user
@@ -15,6 +15,7 @@ from tapeflow.formats.files.fields import Json, brief, expect, field
 from tapeflow.formats.files.limits import MAX_WEIGHT_BYTES, MOST_AXES, check_count
 from tapeflow.formats.files.shards import CHECKSUM_KEY, ShardStream, reading
 from tapeflow.formats.files.source import Source, shard_parts
+from tapeflow.formats.tfjs.quantization import dequantized
 
 # How one value is stored. For a string, that is its length; its bytes follow.
 _STORED = {
@@ -181,10 +182,7 @@ def _values(entry: Entry, stream: ShardStream, budget: _Budget) -> AnyArray:
         return stored.astype(bool) if entry.dtype == "bool" else widened(stored)
     scale, lowest = map(float, entry.scale_and_min)
     if entry.dtype == "float32":
-        # JavaScript computes in doubles.
-        form = Form(stored.dtype.name, (Scaling("multiply", "float64"), Scaling("add", "float64")))
-        operands = np.array([scale]), np.array([lowest])
-        return Deferred(entry.shape, entry.dtype, lambda: stored, form, operands)
+        return dequantized(stored, scale, lowest)
 
     def levels(steps: Array) -> Array:
         # Halves go upward, as in TF.js.

@@ -51,6 +51,14 @@ class Tile:
             for vector, weight in enumerate(weights):
                 self.add_product(row, vector, value, weight)
 
+    def start_from(self, memory: Pointer) -> None:
+        for index, total in enumerate(chain(*self._sums)):
+            total.value = (memory + index * self._args.k.lanes).load()
+
+    def store_to(self, memory: Pointer) -> None:
+        for index, total in enumerate(chain(*self._sums)):
+            (memory + index * self._args.k.lanes).store(total.value)
+
     def add_to(self, memory: Pointer) -> None:
         for index, total in enumerate(chain(*self._sums)):
             place = memory + index * self._args.k.lanes
@@ -65,8 +73,7 @@ class Tile:
                 self._write(epilogue, first, row, [total.value for total in totals])
             return
         spilled = k.scratch(self._rows * len(self._masks))
-        for index, total in enumerate(chain(*self._sums)):
-            (spilled + index * k.lanes).store(total.value)
+        self.store_to(spilled)
         self.finish_from(spilled, epilogue)
 
     def finish_from(self, memory: Pointer, epilogue: Epilogue) -> None:

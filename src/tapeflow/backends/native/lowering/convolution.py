@@ -9,6 +9,7 @@ from tapeflow.backends.native.lowering.reduction import reduce_axes, reduce_last
 from tapeflow.backends.native.lowering.registry import lowering
 from tapeflow.backends.native.lowering.windows import PaddedImage, by_phase, padded_for_phases
 from tapeflow.backends.native.lowering.winograd import convolve_tiles, tile_side
+from tapeflow.backends.native.narrow import must_stay_narrow
 from tapeflow.backends.native.stages import Depthwise
 from tapeflow.backends.native.views import View
 from tapeflow.core.graph import Node, Value
@@ -40,7 +41,8 @@ def convolve(
 
 def _correlate(schedule: Schedule, x: Expression, weights: View, window: Window) -> Expression:
     side = tile_side(schedule, x.shape[0], window, weights)
-    if side is not None and not is_narrow(schedule, weights):
+    is_plain = is_narrow(schedule, weights) or must_stay_narrow(weights, schedule.target)
+    if side is not None and not is_plain:
         return convolve_tiles(schedule, x, weights, window, side)
     patches = PaddedImage(schedule, x, [window]).patches(window)
     return contract(schedule, patches, weights, len(window) + 1)

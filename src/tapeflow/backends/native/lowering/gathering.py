@@ -11,6 +11,7 @@ from tapeflow.backends.native.fusion import Schedule
 from tapeflow.backends.native.lowering.index_checks import checked_indices, checked_offsets, refuse
 from tapeflow.backends.native.lowering.registry import EVERY, lowering
 from tapeflow.backends.native.lowering.striding import sliced
+from tapeflow.backends.native.narrow import narrow_view
 from tapeflow.backends.native.stages import Lookup, Pick
 from tapeflow.backends.native.views import View, positions
 from tapeflow.core.dtypes import INT32_MAX
@@ -60,13 +61,29 @@ def taken(
     schedule: Schedule, x: Expression, indices: Expression, axis: int = 0, shared: int = 0
 ) -> Expression:
     """Gather at indices that are in range. The first `shared` axes are those of both."""
-    source = lookup_source(schedule, x)
+    narrow = x.view and narrow_view(x.view, schedule.target)
+    if narrow is None or math.prod(narrow.stored.buffer.shape) > INT32_MAX:
+        return _looked_up(schedule, lookup_source(schedule, x), indices, axis, shared)
+    shape = (*x.shape[:axis], *indices.shape[shared:], *x.shape[axis + 1 :])
+    operands = [
+        _looked_up(schedule, view, indices, axis, shared)
+        if any(view.strides)
+        else load(view.with_axes([(size, 0) for size in shape]))
+        for view in narrow.operands
+    ]
+    stored = _looked_up(schedule, narrow.stored, indices, axis, shared)
+    return narrow.widened(stored, operands, x.dtype)
+
+
+def _looked_up(
+    schedule: Schedule, source: View, indices: Expression, axis: int, shared: int
+) -> Expression:
     offsets = schedule.copy(indices * source.strides[axis])
     before, wanted, after = source.axes[:axis], offsets.axes[shared:], source.axes[axis + 1 :]
     origins = source.with_axes([*before, *_repeated(wanted), *after])
     spread = [*offsets.axes[:shared], *_repeated(before[shared:]), *wanted, *_repeated(after)]
     core = Lookup(source, origins, (Pick((offsets.with_axes(spread),)),))
-    return schedule.compute(core, origins.shape, x.dtype)
+    return schedule.compute(core, origins.shape, load(source).dtype)
 
 
 @lowering("GatherNd", EVERY, _has_plain_indices)

@@ -32,6 +32,7 @@ from tapeflow.backends.native.steps.binding import Binding, Step
 from tapeflow.backends.native.steps.chains import chained
 from tapeflow.backends.native.steps.control import AnyStep, control_steps
 from tapeflow.backends.native.steps.integer_tiles import integer_contraction_step
+from tapeflow.backends.native.steps.large_weights import large_weights_step
 from tapeflow.backends.native.steps.loops import (
     elementwise_step,
     linking_step,
@@ -119,7 +120,8 @@ def _describe(stage: Stage, target: Target, threads: int, is_generic: bool) -> S
         case Reduction():
             return reduction_step(stage, stage.core, binding, target.lanes)
         case Contraction():
-            return contraction_step(stage, stage.core, binding, target, threads)
+            step = large_weights_step(stage, stage.core, binding, target)
+            return step or contraction_step(stage, stage.core, binding, target, threads)
         case Streaming():
             return streaming_step(stage, stage.core, binding, target, threads)
         case IntegerContraction():

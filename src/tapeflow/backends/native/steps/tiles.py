@@ -50,7 +50,7 @@ class _Tiling:
         self.tiles = math.ceil(self.rows / self.tile_rows)
         self.panels = math.ceil(self.columns / width)
         self.is_packed = b.buffer.constant is not None
-        self.b, self.panel_stride = _packed(b, batch_rank, width) if self.is_packed else (b, width)
+        self.b, self.panel_stride = packed(b, batch_rank, width) if self.is_packed else (b, width)
         strides = [self.a.strides[row_rank:], self.b.strides[batch_rank:-1]]
         self.depth = merged_axes(self.a.shape[row_rank:], strides)
         reads = [Access(self.a, row_rank), Access(self.b, batch_rank)]
@@ -138,7 +138,7 @@ def _is_deep(cut: _Tiling) -> bool:
 def _deep_step(stage: Stage, cut: _Tiling, binding: Binding, threads: int) -> Step:
     share = cut.tiles * cut.batches * cut.panels // (_TASKS_PER_THREAD * threads)
     fitting = _GROUP_BYTES // (cut.tile_rows * cut.width * 4)
-    group = _even_part(cut.tiles, min(max(share, _FEWEST_GROUPED), fitting, _MOST_GROUPED))
+    group = even_part(cut.tiles, min(max(share, _FEWEST_GROUPED), fitting, _MOST_GROUPED))
     kernel = DeepContractionKernel(
         *cut.operands(binding),
         rows=cut.rows,
@@ -147,13 +147,13 @@ def _deep_step(stage: Stage, cut: _Tiling, binding: Binding, threads: int) -> St
         tile_rows=cut.tile_rows,
         tile_vectors=cut.tile_vectors,
         group=group,
-        block=_even_part(cut.terms, max(_BLOCK_BYTES // (cut.width * 4 + 64), 1)),
+        block=even_part(cut.terms, max(_BLOCK_BYTES // (cut.width * 4 + 64), 1)),
         epilogue=binding.epilogue(stage, cut.row_rank, cut.row_rank),
     )
     return cut.step(kernel, binding, cut.by_batch(math.ceil(cut.tiles / group) * cut.panels))
 
 
-def _even_part(total: int, most: int) -> int:
+def even_part(total: int, most: int) -> int:
     """Return the size of the fewest parts of at most `most`, made as equal as can be."""
     return math.ceil(total / math.ceil(total / most))
 
@@ -238,14 +238,16 @@ def _row_choices(most: int, is_generic: bool, rows: int | None = None) -> Sequen
     return [1 << (most.bit_length() - 1) if is_limited_by_rows else most]
 
 
-def _packed(b: View, batch_rank: int, width: int) -> tuple[View, int]:
+def packed(b: View, batch_rank: int, width: int) -> tuple[View, int]:
     """Lay weights out as (batch, panel, depth, width), the order in which tiles read them.
 
     Returns the first panel, and the distance to the next.
     """
     batch, depth, columns = b.shape[:batch_rank], b.shape[batch_rank:-1], b.shape[-1]
     shape = (*batch, math.ceil(columns / width), *depth, width)
-    whole = Buffer(shape, "float32", constant=Panels(b.as_constant(), batch_rank, width)).whole()
+    whole = Buffer(
+        shape, b.buffer.dtype, constant=Panels(b.as_constant(), batch_rank, width)
+    ).whole()
     axes = whole.axes
     _, panel_stride = axes.pop(batch_rank)
     return whole.with_axes(axes), panel_stride
