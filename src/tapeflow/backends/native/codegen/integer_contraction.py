@@ -53,7 +53,7 @@ class IntegerContractionKernel:
             first = 0 if is_one_block else task // tiles * self.block
             number = task if is_one_block else task % tiles
             # As in a contraction of floats, the last tile overlaps its neighbour.
-            first_row = k.minimum(number * self.tile_rows, rows - self.tile_rows)
+            first_row = k.minimum(number * self.tile_rows, rows - self._height(args))
             a_rows = self._tile(args, first_row, 0, []).row_pointers(self.a)
             starts = self._starts(args, a_rows)
             for panel in k.loop(first, k.minimum(first + self.block, whole_panels)):
@@ -124,7 +124,12 @@ class IntegerContractionKernel:
         def is_even(operand: Operand) -> bool:
             return stays_in_one_run(operand, self.rows, self.tile_rows)
 
-        return Tile(args, first_row, self.tile_rows, column, masks, is_even)
+        last_row = None if isinstance(self.rows, int) else self._height(args) - 1
+        return Tile(args, first_row, self.tile_rows, column, masks, is_even, last_row)
+
+    def _height(self, args: Arguments) -> Int:
+        """Rows that are an argument may be fewer than a tile's, which then repeats the last."""
+        return args.k.minimum(args.size(self.rows), self.tile_rows)
 
 
 def _words(at: Pointer) -> Pointer:

@@ -19,7 +19,7 @@ from tapeflow.backends.native.lowering.windows import PaddedImage, patches_from
 from tapeflow.backends.native.stages import IntegerContraction
 from tapeflow.backends.native.views import Buffer, View, merged_axes
 from tapeflow.core.graph import Node, Value
-from tapeflow.core.varying import typical
+from tapeflow.core.varying import varies
 from tapeflow.kernels.integer_products import product_window
 from tapeflow.kernels.windows import Window
 
@@ -82,7 +82,7 @@ def integer_product(
 def _pays_to_pair(schedule: Schedule, a: View, rank: int, columns: int) -> bool:
     return (
         is_short_of_multipliers(schedule.target)
-        and typical(math.prod(a.shape[:rank])) >= _FEWEST_PAIRED_ROWS
+        and (varies(rows := math.prod(a.shape[:rank])) or rows >= _FEWEST_PAIRED_ROWS)
         and math.prod(a.shape[rank:]) >= _FEWEST_PAIRED_TERMS
         and columns >= _FEWEST_PAIRED_COLUMNS
     )

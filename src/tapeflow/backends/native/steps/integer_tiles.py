@@ -25,11 +25,12 @@ def integer_contraction_step(
     vectors, terms = width // target.lanes, math.prod(depth)
     # Beside the sums, there are the weights, an input and a product; or two of each.
     spare = target.registers - (vectors + 2) * (2 if is_paired else 1)
-    tile_rows = _tile_rows(rows, min(spare // vectors, _MOST_TILE_ROWS), binding.is_generic)
+    most = min(spare // vectors, _MOST_TILE_ROWS)
+    tile_rows = _tile_rows(rows, most) if binding.knows(rows) else most
     tiles = math.ceil(rows / tile_rows)
     blocks = math.ceil(b.buffer.nbytes / _BLOCK_BYTES)
-    if threads > 1 and not binding.is_generic:
-        blocks = max(blocks, math.ceil(threads * _TASKS_PER_THREAD / tiles))
+    if threads > 1:
+        blocks = max(blocks, math.ceil(threads * _TASKS_PER_THREAD / typical(tiles)))
     block = math.ceil(panels / blocks)
     kernel = IntegerContractionKernel(
         a=binding.operand(a, rank, 0, a.strides[rank:-1]),
@@ -55,9 +56,6 @@ def integer_contraction_step(
     return Step(kernel, binding.arguments, tasks, cost, footprint=footprint)
 
 
-def _tile_rows(rows: int, most: int, is_generic: bool) -> int:
+def _tile_rows(rows: int, most: int) -> int:
     """Return the height that wastes the least, where loading the weights costs half a row."""
-    heights = [n for n in range(most, 0, -1) if not is_generic or n in (1, 2, 4)]
-    usual = typical(rows)
-    by_cost = sorted(heights, key=lambda n: 0 if is_generic else math.ceil(usual / n) * (n + 0.5))
-    return next(n for n in by_cost if n <= rows)
+    return min(range(min(most, rows), 0, -1), key=lambda n: math.ceil(rows / n) * (n + 0.5))
