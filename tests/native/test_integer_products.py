@@ -13,6 +13,7 @@ from tapeflow.backends.native.image import compile_graph
 from tapeflow.backends.native.lowering import integer_products
 from tapeflow.ops.integer_products import Quantized, integer_convolution, integer_matmul
 from tests.native.agreement import assert_agrees, step_names
+from tests.native.guards import guarded
 from tests.native.plans import traced_graph
 
 has_a_dot = pytest.mark.skipif(
@@ -138,9 +139,28 @@ def test_a_loop_that_holds_the_kernel_has_the_gradient_of_floats():
     assert_equal(lambda *given: tf.grads(total)(list(given)), x, weights)
 
 
+@has_a_dot
+def test_one_plan_serves_any_count_of_rows(dot):
+    weights = drawn(-128, 64, 40)
+    multiply = tf.jit(lambda x: integer_matmul(Quantized(x, 0, 9), Quantized(weights, -128)))
+    with guarded(reuse_buffers=False):
+        for rows in (11, 14, 23, 2, 3, 7, 9):
+            x = drawn(0, rows, 64)
+            np.testing.assert_array_equal(multiply(x).numpy(), (x.numpy() - 9) @ weights.numpy())
+
+
 def requantized(x):
     weights = Quantized(drawn(-128, 64, 64), -128)
     return (integer_matmul(Quantized(x, -128), weights) * 0.01).round().clip_by_value(-128, 127)
+
+
+def test_casts_of_clipped_values_agree(vector_width):
+    def cast_twice(x):
+        whole = (x.round() + 3).clip_by_value(-128, 127).cast("int32").cast("float32")
+        return 1 / whole, (x * 1).clip_by_value(-9, 9).cast("int32").cast("float32")
+
+    values = [np.nan, np.inf, -np.inf, 3e9, -3e9, -3.2, -0.0, 0.5, 1.5, -7.7, 126.5]
+    assert_equal(cast_twice, tf.tensor(values))
 
 
 @has_a_dot
