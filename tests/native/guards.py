@@ -6,12 +6,17 @@ import math
 import numpy as np
 import pytest
 
-from tapeflow.backends.native import eager, memory, products, recycling
+from tapeflow.backends.native import eager, formulas, memory, products, recycling
 from tapeflow.backends.native.steps import chains
 
 GUARD = 256
 # As a float this is NaN, so reading a guard, or what was never written, spoils the result too.
 PATTERN = 0xFF
+
+
+def forget_eager_plans():
+    for plans in (eager.plan_for, formulas.call_of, products.recipe_for):
+        plans.cache_clear()
 
 
 @contextlib.contextmanager
@@ -64,11 +69,12 @@ def guarded(*, reuse_buffers):
                 patch.setattr(chains, name, 1e9)
         patch.setattr(recycling, "MOST_BYTES", 0)
         patch.setattr(products, "_caller", products._Caller())
-        products.recipe_for.cache_clear()
-        eager.plan_for.cache_clear()
+        patch.setattr(formulas, "COST_OF_A_CALL", 0)
+        patch.setattr(formulas, "COST_OF_A_PLAN", 0)
+        forget_eager_plans()
         try:
             yield
         finally:
-            eager.plan_for.cache_clear()
+            forget_eager_plans()
     assert all((guard == PATTERN).all() for guard in guards), "a write outside a buffer"
     assert all(a.tobytes() == b.tobytes() for a, b in inputs), "a write to an input"

@@ -12,10 +12,7 @@ from tapeflow.kernels.spec import kernel_specs
 from tests.ops.test_tables import CASES, tensors
 
 NEVER_A_STEP = {
-    "passes replace it": """
-        Identity StopGradient CustomGradient ZerosLike OnesLike FusedBatchNorm ReluGrad SigmoidGrad
-        TanhGrad
-    """,
+    "passes replace it": "Identity StopGradient CustomGradient ZerosLike OnesLike",
     "it becomes control steps": "Scan While Cond",
     "complex tensors are split into their parts": "Complex Real Imag Conj",
 }

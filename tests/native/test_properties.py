@@ -8,8 +8,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import tapeflow as tf
-from tapeflow.backends.native import eager, image, memory
+from tapeflow.backends.native import image, memory
 from tapeflow.backends.native.codegen.machine import runnable_targets
+from tapeflow.core.engine import large_calls
 from tests.native.guards import guarded
 from tests.support import assert_close
 
@@ -32,7 +33,7 @@ def _each_vector_width(request, monkeypatch):
     monkeypatch.setenv("TAPEFLOW_SIMD", request.param)
     # Small as these cases are, they should take the paths of large ones.
     monkeypatch.setattr(image, "_CHUNK_COST", 20)
-    monkeypatch.setattr(eager, "SMALLEST_ELEMENTWISE", 0)
+    monkeypatch.setattr(large_calls, "smallest", 1)
     tf.set_num_threads(3)
 
 

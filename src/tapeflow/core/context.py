@@ -20,6 +20,8 @@ class _Listeners(threading.local):
         self.recorder: Recorder | None = None
         # Whether these shapes may never come again, so that preparing for them may not pay.
         self.is_one_off = False
+        # Whether a tape's gradient rules are running.
+        self.is_pulling_back = False
 
 
 listeners = _Listeners()

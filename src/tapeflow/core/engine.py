@@ -3,7 +3,7 @@
 import contextvars
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -15,6 +15,7 @@ from tapeflow.core.backend import backends
 from tapeflow.core.buffers import buffer_of, tensor_of
 from tapeflow.core.context import listeners
 from tapeflow.core.debug_mode import check_for_new_nan, debugging
+from tapeflow.core.deferred import Deferred
 from tapeflow.core.dtypes import DTYPE_NAMES
 from tapeflow.core.errors import DTypeError
 from tapeflow.core.inputs import InputKey, flatten_lists, regroup_lists
@@ -28,8 +29,24 @@ from tapeflow.core.tensor import Tensor, wrap
 # entering a prepared context costs a tenth of what `np.errstate` does.
 _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
-_quiet = _QUIET.copy
+quiet = _QUIET.copy
 _NO_ATTRS: Mapping[str, Any] = MappingProxyType({})
+
+
+class _LargeCalls:
+    """What a backend may do in place of a NumPy kernel, once an input has `smallest` values.
+
+    Its function gets the kernel, the tensors, the attributes, and whether the result may be
+    `Deferred`. It returns the result, or None to have the kernel run.
+    """
+
+    def __init__(self) -> None:
+        # From here, NumPy takes longer over a sum or an exponential than a plan's call does.
+        self.smallest = 1 << 16
+        self.by_backend: dict[str, Callable[..., Tensor | list[Tensor] | None]] = {}
+
+
+large_calls = _LargeCalls()
 
 
 def run_kernel(
@@ -66,8 +83,11 @@ def run_kernel(
             if type(x) is not Tensor or type(data := x._data) is not ndarray:
                 arrays = None
                 break
+            if (size := data.size) >= large_calls.smallest:
+                arrays = None
+                break
             arrays[key] = data
-            bound *= data.size
+            bound *= size
     if arrays is None:
         tensors = _flat_tensors(name, inputs)
     is_watched = listeners.recorder or debugging.is_on
@@ -79,9 +99,9 @@ def run_kernel(
         if bound > MOST_VALUES or not bound or name in UNBOUNDED_KERNELS:
             size_limit.check_call(name, tensors, attrs or _NO_ATTRS)
         if attrs:
-            y = _quiet().run(config.kernel_func, **arrays, **attrs)
+            y = quiet().run(config.kernel_func, **arrays, **attrs)
         else:
-            y = _quiet().run(config.kernel_func, **arrays)
+            y = quiet().run(config.kernel_func, **arrays)
         dtype = DTYPE_NAMES.get(y.dtype) if type(y) is ndarray else None
         result = _host_result(config, y) if dtype is None else Tensor(y, dtype)
     if live_masks or lost_masks:
@@ -97,11 +117,12 @@ def execute(
     """Call a kernel without telling tapes or a trace."""
     recorder = listeners.recorder
     if recorder is None and not debugging.is_on:
-        return _call(config, tensors, attrs)
+        is_in_gradient = bool(listeners.tapes) or listeners.is_pulling_back
+        return _call(config, tensors, attrs, is_in_gradient and listeners.trace is None)
     try:
         # What the kernel runs in turn is part of its own time.
         listeners.recorder, start = None, time.perf_counter()
-        result = _call(config, tensors, attrs)
+        result = _call(config, tensors, attrs, False)
         seconds = time.perf_counter() - start
     finally:
         listeners.recorder = recorder
@@ -114,19 +135,28 @@ def execute(
 
 
 def _call(
-    config: KernelConfig, tensors: Mapping[InputKey, Tensor], attrs: Mapping[str, Any]
+    config: KernelConfig,
+    tensors: Mapping[InputKey, Tensor],
+    attrs: Mapping[str, Any],
+    may_wait: bool,
 ) -> Tensor | list[Tensor]:
-    bound = 1.0
+    bound, is_large, is_narrow = 1.0, False, False
     for tensor in tensors.values():
-        bound *= math.prod(tensor._shape)
+        size = math.prod(tensor._shape)
+        bound *= size
+        is_large |= size >= large_calls.smallest
+        is_narrow |= type(tensor._data) is Deferred
     if not 0 < bound <= MOST_VALUES or config.kernel_name in UNBOUNDED_KERNELS:
         size_limit.check_call(config.kernel_name, tensors, attrs)
     if config.backend_name in backends.with_own_memory:
         return _execute_on_device(config, tensors, attrs)
-    if (narrow := narrow_result(config, tensors, attrs)) is not None:
+    if is_narrow and (narrow := narrow_result(config, tensors, attrs)) is not None:
         return wrap(narrow)
+    run_large = large_calls.by_backend.get(backends.active) if is_large and bound else None
+    if run_large and (result := run_large(config, tensors, attrs, may_wait)) is not None:
+        return result
     arrays = regroup_lists({key: tensor._array() for key, tensor in tensors.items()})
-    return _host_result(config, _quiet().run(config.kernel_func, **arrays, **attrs))
+    return _host_result(config, quiet().run(config.kernel_func, **arrays, **attrs))
 
 
 def _host_result(config: KernelConfig, result: Any) -> Tensor | list[Tensor]:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import compress
 from typing import Any
 
+from tapeflow.core.context import listeners
+from tapeflow.core.deferred import Deferred
 from tapeflow.core.dtypes import FLOATS, float_dtype
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import GradientError
@@ -141,7 +143,16 @@ class Tape:
             if self.escapes:
                 self.escapes.note_use(y)
             _accumulate(gradients, y._serial, dy)
-        _pull_back(self.entries, gradients)
+        outer = listeners.is_pulling_back
+        try:
+            listeners.is_pulling_back = True
+            _pull_back(self.entries, gradients)
+        finally:
+            listeners.is_pulling_back = outer
+        for dx in gradients.values():
+            # A backend may have put off its last calls, which keeps their inputs alive.
+            if isinstance(dx._data, Deferred):
+                dx._array()
         return gradients
 
 

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from tapeflow.core.tensor import TensorSpec
-from tapeflow.kernels.checks import integer, number
+from tapeflow.kernels.checks import axis_index, integer, number
 from tapeflow.kernels.spec import as_float, shape_rule
 
 
@@ -57,4 +57,5 @@ def local_response_grad(
 
 @shape_rule("Softmax")
 def softmax(logits: TensorSpec, *, dim: int = -1) -> TensorSpec:
+    axis_index("softmax", dim, logits.shape)
     return TensorSpec(logits.shape, as_float(logits))

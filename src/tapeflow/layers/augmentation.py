@@ -6,6 +6,7 @@ from typing import ClassVar, TypeAlias, Unpack
 
 import numpy as np
 
+from tapeflow.core.backend import DeviceBuffer
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.user_warnings import warn_user
 from tapeflow.kernels.checks import choice, number
@@ -186,7 +187,7 @@ class _RandomTone(_Augmentation):
     def _check_range(self, x: Tensor) -> None:
         """Warn if the first pictures that are not blank are on another scale than `value_range`."""
         # An export's tensors have no values. A trace's do, and a look at them changes no result.
-        pixels = x._data if type(x) is Tensor else x._array()
+        pixels = None if type(x) is Tensor and isinstance(x._data, DeviceBuffer) else x._array()
         if not isinstance(pixels, np.ndarray) or not pixels.size or not pixels.any():
             return
         low, high = self._checked_range = self.value_range

@@ -1,7 +1,7 @@
 """The native backend's kernels outside `jit`.
 
-Each runs a plan of one node. Its code takes the sizes as arguments, so a new image size seldom
-compiles anything. The kernels that are not here, and calls too small to gain, use NumPy.
+A convolution or a pool runs a plan of one node. Its code takes the sizes as arguments, so a new
+image size seldom compiles anything. Other kernels are NumPy's, until their tensors are large.
 """
 
 import math
@@ -17,11 +17,11 @@ from tapeflow.backends.cpu.matrices import large_products
 from tapeflow.backends.native.fallback import can_generate_code
 from tapeflow.backends.native.one_off import spare_planning, window_rank
 from tapeflow.core.dtypes import DTYPE_NAMES, Array, Shape
+from tapeflow.core.engine import large_calls
 from tapeflow.core.graph import Graph, Node, Runner, Value
 from tapeflow.core.kernel_registry import KernelConfig, kernels, register_kernel, stock_kernel
 from tapeflow.core.tensor import wrap
 from tapeflow.kernels.checks import check_rank, integers
-from tapeflow.kernels.spec import kernel_specs
 from tapeflow.kernels.windows import (
     CHANNELS_FIRST,
     check_output_shape,
@@ -29,9 +29,6 @@ from tapeflow.kernels.windows import (
     output_shape,
     pool_window,
 )
-
-# Below this many elements, one thread of NumPy finishes before the workers have woken.
-SMALLEST_ELEMENTWISE = 1 << 18
 
 Attrs = Mapping[str, Any]
 # From the inputs' shapes and dtypes and the attributes, to the output. It raises on bad input.
@@ -60,25 +57,6 @@ def _eager_kernel(name: str, describe: Describe) -> Kernel:
             if runner is not None:
                 return runner([wrap(x) for x in arrays.values()])[0]._array()
         return stock_kernel(name).kernel_func(**arguments)
-
-    return run
-
-
-def _x_is_large(generated: Kernel, reference: Kernel) -> Kernel:
-    return lambda x: reference(x) if x.size < SMALLEST_ELEMENTWISE else generated(x=x)
-
-
-def _x_is_large_with_attrs(generated: Kernel, reference: Kernel) -> Kernel:
-    return lambda x, **attrs: (reference if x.size < SMALLEST_ELEMENTWISE else generated)(
-        x=x, **attrs
-    )
-
-
-def _either_is_large(generated: Kernel, reference: Kernel) -> Kernel:
-    def run(a: Array, b: Array) -> Any:
-        if a.size < SMALLEST_ELEMENTWISE > b.size:
-            return reference(a, b)
-        return generated(a=a, b=b)
 
     return run
 
@@ -133,24 +111,24 @@ def _pool(name: str, inputs: Mapping[str, Value], attrs: Attrs) -> Value:
     return Value(x.shape, "float32")
 
 
-def _by_shape_rule(name: str, inputs: Mapping[str, Value], attrs: Attrs) -> Value:
-    return Value(*kernel_specs()[name].results(dict(inputs.items()), attrs))
-
-
 def _multiply(a: Array, b: Array) -> Array:
-    return _multiplier()(a, b)
-
-
-def _multiplier() -> Callable[[Array, Array], Array]:
     if not can_generate_code():
-        return np.matmul
+        return np.asarray(a @ b)
     from tapeflow.backends.native.products import multiply
 
     large_products["native"] = multiply
-    return multiply
+    return multiply(a, b)
 
 
-large_products["native"] = _multiply
+def _run_large(*call: Any) -> Any:
+    from tapeflow.backends.native.large_calls import run_large
+
+    large_calls.by_backend["native"] = run_large
+    return run_large(*call)
+
+
+# Each imports the real one on first need, and hands over to it.
+large_products["native"], large_calls.by_backend["native"] = _multiply, _run_large
 for _name in ("Conv2D", "Conv3D", "DepthwiseConv2dNative"):
     _register(_convolution, _name, when=partial(spare_planning, _name))
 for _name in ("Conv2D", "DepthwiseConv2dNative"):
@@ -159,7 +137,3 @@ _register(_convolution, "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2")
 for _name in ("MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D"):
     _register(_pool, _name, when=partial(spare_planning, _name))
     _register(_pool, f"{_name}Grad")
-_register(_by_shape_rule, "Sin", "Cos", when=_x_is_large)
-_register(_by_shape_rule, "Cast", when=_x_is_large_with_attrs)
-_register(_by_shape_rule, "Multiply", "Minimum", "Greater", "LessEqual", when=_either_is_large)
-_register(_by_shape_rule, "Tile", when=_x_is_large_with_attrs)

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tapeflow.backends.native import memory, pool
+from tapeflow.backends.native import memory, pool, recycling
 from tapeflow.backends.native.codegen.cache import current_target, load
 from tapeflow.backends.native.codegen.machine import LoadedCode, runnable_targets
 from tapeflow.backends.native.constants import Literal, Weight
@@ -78,7 +78,7 @@ class LoadedImage:
         ]
         self._arenas = memory.arenas_for(image.arena_bytes)
         is_large = image.arena_bytes > memory.LARGE_ARENA
-        self._keeps_arena = keeps_memory or not is_large
+        self._keeps_memory, self._keeps_arena = keeps_memory, keeps_memory or not is_large
         keeps_memory &= like is None
         if keeps_memory and is_large:
             memory.return_free_heap()
@@ -102,6 +102,8 @@ class LoadedImage:
         words[steps.relocations] = addresses[words[steps.relocations]]
         supplies = [
             (slot, Supply(shape, dtype, recycles=slot in recycled).take)
+            if self._keeps_memory
+            else (slot, partial(recycling.allocate, shape, NUMPY_DTYPES[dtype]))
             for slot, shape, dtype in self._places(created)
         ]
         pauses = {word: self._host_call(step, ()) for word, step in steps.pauses.items()}

@@ -1,0 +1,140 @@
+"""Eager calls on large tensors, for every kernel that has a lowering.
+
+While a gradient is computed, plain arithmetic does not run at once. It waits for the call that
+needs its result, and is fused into that one. So composed ops and rules take few passes.
+"""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tapeflow.backends.native.formulas import (
+    ROUNDED_OTHERWISE,
+    Formula,
+    call_of,
+    input_of,
+    known_input,
+)
+from tapeflow.core.context import listeners
+from tapeflow.core.deferred import Deferred
+from tapeflow.core.dtypes import Array, Shape
+from tapeflow.core.inputs import InputKey
+from tapeflow.core.kernel_registry import KernelConfig, is_stock
+from tapeflow.core.tensor import Tensor
+
+LEFT_TO_NUMPY = frozenset(
+    (
+        # These give views.
+        *("Identity", "StopGradient", "Reshape", "ExpandDims", "Transpose", "BroadcastTo"),
+        *("Slice", "StridedSlice", "Reverse", "FlipLeftRight", "SplitV", "Unpack", "Frame"),
+        # These read no values.
+        *("ZerosLike", "OnesLike"),
+        # These reach generated code their own way.
+        *("BatchMatMul", "Scan", "While", "Cond", "CustomGradient"),
+        # These round otherwise than NumPy, but are compiled for each shape, which takes too long.
+        *("ResizeBilinear", "ResizeBilinearGrad", "ResizeNearestNeighborGrad", "CropAndResize"),
+        *("Transform", "RotateWithOffset", "LRN", "FrameGrad"),
+    )
+)
+# For a shape that is not expected again, one call must pay for its plan.
+SMALLEST_ONE_OFF = 1 << 20
+# Bounds on what waits. It keeps its inputs alive, and each new tree is compiled.
+_MOST_CALLS, _MOST_LARGE_INPUTS = 12, 4
+# Code that knows one of these exponents needs no logarithm.
+_PLAIN_EXPONENTS = (0.5, 1, 2, 3, 4)
+
+_Work = tuple[Formula, tuple[Tensor, ...]]
+
+
+class _Waiting(Deferred):
+    """The result of calls that have not run yet."""
+
+    __slots__ = ("readers", "work")
+
+    def __init__(self, formula: Formula, inputs: tuple[Tensor, ...]) -> None:
+        super().__init__(*formula.results[0], np.ndarray)  # type: ignore[arg-type]
+        # One attribute, so that another thread sees both parts from before or from after a run.
+        self.work: _Work = formula, inputs
+        self.readers = 0
+
+    def settled(self) -> _Work:
+        formula, inputs = self.work
+        if formula.kernel:
+            (y,) = formula.run(inputs)
+            self.work = input_of(y._shape, y._dtype), (y,)
+        return self.work
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.settled()[1][0]._data, dtype, copy=copy)
+
+
+def run_large(
+    config: KernelConfig,
+    tensors: Mapping[InputKey, Tensor],
+    attrs: Mapping[str, Any],
+    may_wait: bool,
+) -> Tensor | list[Tensor] | None:
+    """Return a call's result, or None to have its own kernel run."""
+    name = config.kernel_name
+    if name in LEFT_TO_NUMPY or config.data_dependent_shape or not _is_numpys(config):
+        return None
+    if listeners.is_one_off and not _pays_at_once(name, tensors):
+        return None
+    operands, inputs = [], list[Tensor]()
+    for key, x in tensors.items():
+        formula, leaves = _work_for(x)
+        if name == "Pow" and key == "b" and not x._shape and x._array().item() in _PLAIN_EXPONENTS:
+            formula = known_input(x._array().item(), x._dtype)
+        operands.append(formula)
+        inputs += leaves
+    try:
+        formula = call_of(name, tuple(attrs.items()), tuple(tensors), *operands)
+    except (KeyError, IndexError, TypeError, ValueError):
+        # The kernel itself says best what is wrong, and takes attributes that are no key.
+        return None
+    is_short = formula.calls < _MOST_CALLS and formula.large_inputs <= _MOST_LARGE_INPUTS
+    if may_wait and formula.can_wait and is_short:
+        return Tensor(_Waiting(formula, tuple(inputs)), formula.results[0].dtype)
+    results = formula.run(inputs)
+    return results if formula.gives_list else results[0]
+
+
+def _is_numpys(config: KernelConfig) -> bool:
+    return config.backend_name == "cpu" and is_stock(config)
+
+
+def _pays_at_once(name: str, tensors: Mapping[InputKey, Tensor]) -> bool:
+    return name in ROUNDED_OTHERWISE and any(x.size >= SMALLEST_ONE_OFF for x in tensors.values())
+
+
+def _work_for(x: Tensor) -> _Work:
+    """Return how a plan gets the values of `x`, from tensors that nobody else can dispose of."""
+    data = x._data
+    if type(data) is _Waiting:
+        data.readers += 1
+        # Reading one array again costs no more than reading a stored result would.
+        is_redone = data.readers == 1 or data.work[0].large_inputs < 2
+        return data.work if is_redone else data.settled()
+    array = x._array()
+    if array.flags.c_contiguous:
+        return input_of(x._shape, x._dtype), (Tensor(array, x._dtype, x._located),)
+    formula, first_copy, order = _view(x._shape, array.strides, x._dtype)
+    return formula, (Tensor(array[first_copy].transpose(order), x._dtype),)
+
+
+@lru_cache(maxsize=512)
+def _view(shape: Shape, strides: Shape, dtype: str) -> tuple[Formula, tuple[slice, ...], Shape]:
+    """Describe a broadcast or a transpose, and how to undo it. That leaves most views dense."""
+    sizes = tuple(size if stride else 1 for size, stride in zip(shape, strides, strict=True))
+    moving = [axis for axis, size in enumerate(sizes) if size > 1]
+    in_memory = iter(sorted(moving, key=lambda axis: -abs(strides[axis])))
+    order = tuple(next(in_memory) if axis in moving else axis for axis in range(len(shape)))
+    formula = input_of(tuple(sizes[axis] for axis in order), dtype)
+    if list(order) != sorted(order):
+        back = tuple(map(order.index, range(len(order))))
+        formula = call_of("Transpose", (("perm", back),), ("x",), formula)
+    if sizes != shape:
+        formula = call_of("BroadcastTo", (("shape", shape),), ("x",), formula)
+    return formula, tuple(map(slice, sizes)), order
