@@ -7,7 +7,7 @@ import pytest
 
 import tapeflow as tf
 from tapeflow.backends.native import formulas, recycling
-from tapeflow.backends.native.large_calls import LEFT_TO_NUMPY
+from tapeflow.backends.native.large_calls import LEFT_TO_NUMPY, _is_numpys
 from tapeflow.core.context import one_off
 from tapeflow.core.engine import large_calls
 from tests.native.guards import forget_eager_plans, guarded
@@ -47,7 +47,7 @@ def test_each_kernel_gives_the_bits_of_numpy_unless_it_gets_its_code_at_once(
     def note(config, inputs, attrs, may_wait):
         name, size = config.kernel_name, sum(x.size for x in inputs.values())
         is_wide = any(x.dtype == "float64" for x in inputs.values())
-        if config.backend_name == "cpu" and not is_wide and size > calls.get(name, [0])[0]:
+        if _is_numpys(config) and not is_wide and size > calls.get(name, [0])[0]:
             calls[name] = size, dict(inputs), dict(attrs)
 
     monkeypatch.setattr(large_calls, "smallest", 1)

@@ -137,3 +137,6 @@ _register(_convolution, "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2")
 for _name in ("MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D"):
     _register(_pool, _name, when=partial(spare_planning, _name))
     _register(_pool, f"{_name}Grad")
+# Programs look these up as this backend's own. The engine gives them generated code as it does all.
+for _name in ("Sin", "Cos", "Cast", "Multiply", "Minimum", "Greater", "LessEqual", "Tile"):
+    register_kernel(KernelConfig(_name, "native", kernels.entries[_name, "cpu"].kernel_func))

@@ -21,7 +21,7 @@ from tapeflow.core.context import listeners
 from tapeflow.core.deferred import Deferred
 from tapeflow.core.dtypes import Array, Shape
 from tapeflow.core.inputs import InputKey
-from tapeflow.core.kernel_registry import KernelConfig, is_stock
+from tapeflow.core.kernel_registry import KernelConfig, is_stock, stock_kernel
 from tapeflow.core.tensor import Tensor
 
 LEFT_TO_NUMPY = frozenset(
@@ -35,7 +35,8 @@ LEFT_TO_NUMPY = frozenset(
         *("BatchMatMul", "Scan", "While", "Cond", "CustomGradient"),
         # These round otherwise than NumPy, but are compiled for each shape, which takes too long.
         *("ResizeBilinear", "ResizeBilinearGrad", "ResizeNearestNeighborGrad", "CropAndResize"),
-        *("Transform", "RotateWithOffset", "LRN", "FrameGrad"),
+        *("Transform", "RotateWithOffset", "LRN", "FrameGrad", "ScatterNd", "UnsortedSegmentSum"),
+        *("Bincount", "DenseBincount", "SparseToDense"),
     )
 )
 # For a shape that is not expected again, one call must pay for its plan.
@@ -102,7 +103,7 @@ def run_large(
 
 
 def _is_numpys(config: KernelConfig) -> bool:
-    return config.backend_name == "cpu" and is_stock(config)
+    return is_stock(config) and config.kernel_func is stock_kernel(config.kernel_name).kernel_func
 
 
 def _pays_at_once(name: str, tensors: Mapping[InputKey, Tensor]) -> bool:
