@@ -75,6 +75,13 @@ def routines(x):
     ]
 
 
+def attention(x):
+    def attend(x):
+        return (tf.matmul(x, x, False, True) / 9 + normal(21, 21)).softmax() @ x
+
+    return tf.value_and_grad(attend)(x)
+
+
 # Between them, these need every generator.
 SAMPLES = {
     gradients: (2, 7, 7, 5),
@@ -83,6 +90,7 @@ SAMPLES = {
     deep_convolution: (1, 27, 29, 64),
     rearrangements: (2, 35, 37),
     routines: (21, 19),
+    attention: (2, 21, 6),
 }
 
 

@@ -78,7 +78,7 @@ class Score:
     queries: Matrix
     keys: Matrix
 
-    def emit(self, at: _Place) -> None:
+    def run(self, at: _Place) -> None:
         k, panel, columns = at.k, at.panel, at.stack
         for query, column, mask in at.squares(self.queries.head):
             rows = [at.query_row(self.queries, query + lane) + column for lane in range(k.lanes)]
@@ -101,7 +101,7 @@ class Sweep:
     stores: tuple[tuple[int, int], ...]
     fold: tuple[str, int] | None
 
-    def emit(self, at: _Place) -> None:
+    def run(self, at: _Place) -> None:
         k, (kind, folded) = at.k, self.fold or ("sum", 0)
         identity = k.constant(0 if "sum" in kind else -math.inf)
         totals = [k.variable(identity) for _ in range(at.panel.vectors)]
@@ -129,7 +129,7 @@ class MixKeys:
     values: Matrix
     out: Matrix
 
-    def emit(self, at: _Place) -> None:
+    def run(self, at: _Place) -> None:
         k, width, head = at.k, at.panel.width, self.values.head
         columns, operand = at.stack, self.values.operand
         across, down = at.args.size(operand.column), at.args.size(operand.depth[0])
@@ -160,7 +160,7 @@ class MixQueries:
     values: Matrix
     out: Matrix
 
-    def emit(self, at: _Place) -> None:
+    def run(self, at: _Place) -> None:
         k, panel, head = at.k, at.panel, self.values.head
         length, rows = head + -head % k.lanes, at.stack
         out = at.args.at_row(self.out.operand, at.task)
@@ -201,7 +201,7 @@ class AttentionKernel:
             for first in k.loop(start, stop, width):
                 place = _Place(self, args, task, first, k.test(first, "==", start))
                 for phase in self.phases:
-                    phase.emit(place)
+                    phase.run(place)
 
 
 class _Place:

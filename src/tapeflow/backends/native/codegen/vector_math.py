@@ -41,16 +41,15 @@ def exp(x: Vector) -> Vector:
 
 
 def exp_to_one(x: Vector) -> Vector:
-    """Return exp(x) where `x` is not positive, as in a softmax. One factor then spans all scales.
+    """Return exp(x) in fewer steps, where `x` is not positive, as for attention's weights.
 
-    That factor is too large by 2**25, which lets it be exactly 0 where the result is.
+    It is as close as if `x` had been rounded once more.
     """
-    rounder, shrink = _ROUNDER + _EXPONENT_BIAS + 25, 2.0**-25
-    x = x.at_least(-105.3)
+    # The power of two is too large by 2**25, so that it alone spans the subnormals, and then 0.
+    rounder, x = _ROUNDER + _EXPONENT_BIAS + 25, x.at_least(-105.3)
     shifted = x.multiply_add(1 / math.log(2), rounder)
-    steps = shifted - rounder
-    rest = steps.multiply_add(-_LN2_LOW, steps.multiply_add(-_LN2_HIGH, x))
-    mantissa = polynomial(rest, [term * shrink for term in (1, 1, *_exp_tail())])
+    rest = x.multiply_add(1 / math.log(2), x.like(rounder) - shifted)
+    mantissa = polynomial(rest, [term * 2.0**-25 for term in (1, *_exp2_tail())])
     return mantissa * (shifted.bits_as("int32") << _MANTISSA_BITS).bits_as("float32")
 
 
@@ -213,6 +212,7 @@ def fitted(
 
 
 _exp_tail = fitted(lambda r: sum(r**n / math.factorial(n + 2) for n in range(12)), 4, -0.35, 0.35)
+_exp2_tail = fitted(lambda r: math.expm1(r * math.log(2)) / r if r else math.log(2), 4, -0.5, 0.5)
 # Of the square of the argument. Rounding takes a large angle a little beyond pi/4.
 _sine_tail = fitted(lambda s: (math.sin(s**0.5) / s**0.5 - 1) / s, 2, 0, 0.85**2)
 _cosine_tail = fitted(lambda s: (math.cos(s**0.5) - 1) / s, 3, 0, 0.85**2)

@@ -147,7 +147,7 @@ def some(
 def softmax(schedule: Schedule, out: Value, logits: Expression, *, dim: int = -1) -> Expression:
     logits, axis = schedule.materialized(logits), dim % len(out.shape)
     shifted = logits.apply("subtract", _spread(schedule, "max", logits, axis))
-    powers = schedule.materialized(shifted.apply("exp_to_one"))
+    powers = schedule.materialized(shifted.apply("exp"))
     sums = _reduced(schedule, "sum", powers, axis)
     # One division for each row. A sum is between 1 and the length, so its inverse is normal.
     return powers.apply(
