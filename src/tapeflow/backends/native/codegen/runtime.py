@@ -1,10 +1,10 @@
 """The machine code that runs a list of steps, and that lets worker threads help with them.
 
 A step's tasks are cut into chunks, and each thread has a word with the range of chunks left in its
-own share. A thread works through its share from the front, then takes from the back of the others'.
-So a thread tends to get the same rows in one step after another, which are still in its cache, and
-the caller never waits for a worker that has not started. A step cannot end while a chunk is
-claimed, so a worker that claims first, and reads the step after, always reads the right one.
+own share. A thread works through its share, then helps with the others': from the back if the owner
+is at work. So a thread tends to get the same rows in one step after another, which are still in its
+cache, and the caller never waits for a worker that has not started. A step cannot end while a chunk
+is claimed, so a worker that claims first, and reads the step after, always reads the right one.
 """
 
 from dataclasses import dataclass
@@ -19,8 +19,8 @@ LINE_WORDS = 16
 _IDLE_ROUNDS = 6000
 _ROUNDS_PER_YIELD = 256
 _MOST_PARTS = 16
-# A share's word is `first + end * _END`.
-_END = 1 << 16
+# What is left of a share is `first + end * _END`, plus `_STARTED` once its owner is at work.
+_END, _STARTED = 1 << 12, 1 << 24
 
 
 class StepWord(IntEnum):
@@ -37,15 +37,22 @@ class StepWord(IntEnum):
 
 
 class PoolWord(IntEnum):
-    """The words that threads share. Those that several write have cache lines of their own."""
+    """The words that threads share. Each thread's share has a cache line of its own."""
 
     THREADS = 0
     YIELD_FUNCTION = 1
-    STEP = LINE_WORDS
-    BASES = LINE_WORDS + 1
-    RUNNING = LINE_WORDS + 2
-    DONE = 2 * LINE_WORDS
-    SHARES = 3 * LINE_WORDS
+    BASES = LINE_WORDS
+    RUNNING = LINE_WORDS + 1
+    SHARES = 2 * LINE_WORDS
+
+
+class _ShareWord(IntEnum):
+    """All that passes between the caller and a worker in a step, since a line may take 200 ns."""
+
+    LEFT = 0
+    STEP = 1
+    # The chunks that its owner has ever run, of any share. The count may wrap round.
+    DONE = 2
 
 
 @dataclass(frozen=True)
@@ -97,10 +104,13 @@ class WorkerLoop:
     def emit(self, k: Builder) -> None:
         pool, idle, top = k.begin, k.index_variable(0), k.label()
         k.place(top)
-        worked = _work(k, pool, k.end, k.address_of("%words"))
+        # It watches its own share alone, so that it slows no other thread down.
+        left = _count(_load(k, _share_of(k, pool, k.end), _ShareWord.LEFT))
+        with k.when(k.test(left, "!=", 0)):
+            _work(k, pool, k.end, k.address_of("%words"))
         idle.value = rounds = idle.value + 1
         _pause(k, pool, rounds)
-        with k.when(k.test(worked + _load(k, pool, PoolWord.RUNNING), "!=", 0)):
+        with k.when(k.test(left + _load(k, pool, PoolWord.RUNNING), "!=", 0)):
             idle.value = Index(k, str(rounds % _ROUNDS_PER_YIELD))
         k.jump_if(k.test(idle.value, "<", _IDLE_ROUNDS), top)
 
@@ -118,39 +128,59 @@ def _work_alone(k: Builder, step: Index, bases: Index, chunks: Index) -> None:
 
 
 def _share(k: Builder, pool: Index, step: Index, chunks: Index) -> None:
-    threads = _load(k, pool, PoolWord.THREADS)
-    _store(k, pool, PoolWord.STEP, step)
-    _store(k, pool, PoolWord.DONE, 0)
-    for thread in k.loop(0, threads):
+    threads, expected = _load(k, pool, PoolWord.THREADS), chunks + _all_done(k, pool)
+    for turn in k.loop(0, threads):
+        thread = threads - 1 - turn
         first, end = chunks * thread // threads, chunks * (thread + 1) // threads
-        _store(k, pool, PoolWord.SHARES + thread * LINE_WORDS, first + end * _END)
+        share = _share_of(k, pool, thread)
+        _store(k, share, _ShareWord.STEP, step)
+        _store(k, share, _ShareWord.LEFT, first + end * _END)
     _work(k, pool, 0, 0)
     waited, top, finished = k.index_variable(0), k.label(), k.label()
     k.place(top)
-    k.jump_if(k.test(_load(k, pool, PoolWord.DONE), "==", chunks), finished)
+    k.jump_if(k.test(_all_done(k, pool), "==", expected), finished)
     waited.value = rounds = waited.value + 1
     _pause(k, pool, rounds)
     k.jump_if("true", top)
     k.place(finished)
 
 
-def _work(k: Builder, pool: Index, thread: Int, workspace: Int) -> Index:
-    """Run chunks until none is left, and return how many."""
-    threads, done = _load(k, pool, PoolWord.THREADS), k.index_variable(0)
+def _share_of(k: Builder, pool: Index, thread: Int) -> Index:
+    return pool + (PoolWord.SHARES + thread * LINE_WORDS) * k.word_bytes
+
+
+def _all_done(k: Builder, pool: Index) -> Index:
+    total = k.index_variable(0)
+    for thread in k.loop(0, _load(k, pool, PoolWord.THREADS)):
+        total.value = total.value + _load(k, _share_of(k, pool, thread), _ShareWord.DONE)
+    return total.value
+
+
+def _count(left: Index) -> Index:
+    return left % _STARTED // _END - left % _END
+
+
+def _work(k: Builder, pool: Index, thread: Int, workspace: Int) -> None:
+    """Run chunks until none is left to take."""
+    threads, own = _load(k, pool, PoolWord.THREADS), _share_of(k, pool, thread)
     reached = k.index_variable(-1)
     for turn in k.loop(0, threads):
-        owner = (thread + turn) % threads
-        share = PoolWord.SHARES + owner * LINE_WORDS
-        top, empty = k.label(), k.label()
+        share, is_own = _share_of(k, pool, (thread + turn) % threads), k.test(turn, "==", 0)
+        top, empty, done = k.label(), k.label(), k.index_variable(0)
+        if thread != 0:
+            # A worker has reported by now, so the next step may have begun.
+            reached.value = Index(k, "-1")
         k.place(top)
-        left = _load(k, pool, share)
-        k.jump_if(k.test(left % _END, "==", left // _END), empty)
-        is_own = k.test(turn, "==", 0)
-        rest = k.select(is_own, left + 1, left - _END)
-        with k.when(_swap(k, pool, share, left, rest)):
-            step = _load(k, pool, PoolWord.STEP)
+        left = _load(k, share, _ShareWord.LEFT)
+        # An owner that is at work keeps the next chunk, whose inputs are in its cache.
+        kept = k.select(is_own, 0, left // _STARTED)
+        k.jump_if(k.test(_count(left) - 1, "<", kept), empty)
+        is_front = k.test(kept, "==", 0)
+        rest = k.select(is_front, left % _STARTED + k.select(is_own, _STARTED + 1, 1), left - _END)
+        with k.when(_swap(k, share, _ShareWord.LEFT, left, rest)):
+            step = _load(k, share, _ShareWord.STEP)
             tasks, chunks = _load(k, step, StepWord.TASKS), _load(k, step, StepWord.CHUNKS)
-            chunk = k.select(is_own, left % _END, rest // _END)
+            chunk = k.select(is_front, left % _END, rest % _STARTED // _END)
             begin, end = tasks * chunk // chunks, tasks * (chunk + 1) // chunks
             bases = _load(k, pool, PoolWord.BASES)
             _call_kernel(k, step, bases, begin, end, workspace, reached.value)
@@ -158,10 +188,8 @@ def _work(k: Builder, pool: Index, thread: Int, workspace: Int) -> Index:
             done.value = done.value + 1
         k.jump_if("true", top)
         k.place(empty)
-    count = done.value
-    with k.when(k.test(count, "!=", 0)):
-        k.emit(f"atomicrmw add {k.word_at(pool, PoolWord.DONE)}, {k.index_type} {count} acq_rel")
-    return count
+        with k.when(k.test(done.value, "!=", 0)):
+            _store(k, own, _ShareWord.DONE, _load(k, own, _ShareWord.DONE) + done.value)
 
 
 def _pause(k: Builder, pool: Index, rounds: Int) -> None:
