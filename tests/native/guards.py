@@ -65,8 +65,9 @@ def guarded(*, reuse_buffers):
         patch.setattr(memory, "arenas_for", Arenas)
         if reuse_buffers:
             patch.setattr(chains, "_LARGE_BYTES", 0)
-            for name in ("_BYTE_COST", "_FREE_COST", "_LARGEST_SHARE"):
+            for name in ("_BYTE_COST", "_FREE_COST"):
                 patch.setattr(chains, name, 1e9)
+            patch.setattr(chains, "_BAND_BYTES", 4096)
         patch.setattr(recycling, "MOST_BYTES", 0)
         patch.setattr(products, "_caller", products._Caller())
         patch.setattr(formulas, "COST_OF_A_CALL", 0)

@@ -44,6 +44,8 @@ class ContractionKernel:
     epilogue: Epilogue
     # Whether `rows` may be fewer than a tile's, which then repeats the last of them.
     may_be_short: bool = False
+    # If not 0, a panel meets only a block of so many tiles before the next panel does.
+    block_tiles: int = 0
 
     def emit(self, k: Builder) -> None:
         args = Arguments(k)
@@ -60,6 +62,9 @@ class ContractionKernel:
                 batches = args.size(self.inner_batches)
                 tile, batch = task // (batches * panels), task // panels % batches
                 panel = task % panels
+            elif self.block_tiles:
+                panel, turn = task // self.block_tiles % panels, task % self.block_tiles
+                batch, tile = 0, task // (self.block_tiles * panels) * self.block_tiles + turn
             elif self.panels_outermost:
                 panel, tile = within // tiles, within % tiles
             else:
@@ -67,6 +72,7 @@ class ContractionKernel:
             # The last tile moves up to overlap its neighbour, so that no code for fewer rows is
             # needed. Both write the same values there.
             first_row = batch * rows + k.minimum(tile * self.tile_rows, rows - self._height(args))
+            tile = tile % self.block_tiles if self.block_tiles else tile
             if whole_panels != 0:
                 with k.when(k.test(panel, "<", whole_panels)):
                     self._emit_tile(args, batch, first_row, tile, panel, [None] * self.tile_vectors)

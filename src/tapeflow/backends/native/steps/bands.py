@@ -139,8 +139,9 @@ class Banding:
 
     @property
     def cached_bytes(self) -> int:
-        """Return the most that a band passes from step to step."""
-        return sum(int(self.touched[buffer].lengths.max()) for buffer in self.passed_on)
+        """Return what a usual band passes from step to step."""
+        used = (Ranges(self.first_kept[b], self.touched[b].stop) for b in self.passed_on)
+        return sum(int(ranges.lengths[self.bands // 2]) for ranges in used)
 
     @property
     def restart_cost(self) -> float:
@@ -152,14 +153,16 @@ class Banding:
             for link, (start, stop) in self.tiles.items()
         )
 
-    @property
-    def largest_share(self) -> float:
-        """Return the share of the work that the costliest band does."""
+    def longest_share(self, threads: int) -> float:
+        """Return the cycles of the busiest thread, if each runs its own share of the bands."""
+        bounds = np.arange(threads + 1) * self.bands // threads
         costs = sum(
-            np.diff(stop, prepend=0) * link.step.cost / link.footprint.tiles
-            for link, (_, stop) in self.tiles.items()
+            Ranges(start[bounds[:-1]], stop[bounds[1:] - 1]).lengths
+            * link.step.cost
+            / link.footprint.tiles
+            for link, (start, stop) in self.tiles.items()
         )
-        return float(np.max(costs) / max(np.sum(costs), 1))
+        return float(np.max(costs))
 
     def step(self) -> Step:
         """Return the one step that does the chain's work."""

@@ -1,13 +1,14 @@
 """Finding the chains of steps that are worth running band by band.
 
-A chain passes buffers from step to step that are too large for the threads' caches. Which steps
-are chained depends on the number of threads, but no result does.
+A chain passes buffers from step to step that are too large for the threads' caches. Between the
+layers of an image it also passes small ones, which then stay with one core and need no barrier.
+Which steps are chained depends on the number of threads, but no result does.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from tapeflow.backends.native.codegen.bands import MOST_BUFFERS, WINDOW_BYTES
@@ -17,18 +18,19 @@ from tapeflow.backends.native.steps.bands import Banding, Link
 from tapeflow.backends.native.steps.binding import Step
 from tapeflow.backends.native.views import Buffer, View
 
-# The constants were chosen on MobileNetV2, ResNet-18 and the convnet's training step.
+# The constants were chosen on the published models, ResNet-18 and the convnet's training step.
 # For each thread, a buffer of this size pushes its neighbours out of the second-level cache.
 _LARGE_BYTES = 256 * 1024
 # What a band should pass along, and the most that may be in use at once, with the weights.
-_BAND_BYTES = 192 * 1024
+_BAND_BYTES = 384 * 1024
 _MOST_BYTES = 1024 * 1024
-# Cycles to move a byte between that cache and the next.
+# Cycles to move a byte between that cache and the next, or another core's.
 _BYTE_COST = 0.12
-_BANDS_PER_THREAD = 4
-# Of a thread's work. A larger band would leave the other threads waiting.
-_LARGEST_SHARE = 0.5
-# A chain may repeat this many cycles before it has saved anything.
+# Cycles that a worker loses between two steps, with what it fetches of its neighbour's rows.
+_BARRIER_COST = 6000
+# How often a thread takes over a band of another's, and has to restart.
+_HELP_RATE = 0.5
+# A chain may lose this many cycles before it has saved anything.
 _FREE_COST = 30_000
 _LONGEST_CHAIN = 24
 _LOOKAHEAD = 24
@@ -51,6 +53,10 @@ class _Entry:
             self.reads = {a.buffer for a in step.footprint.accesses if not a.is_store}
             self.writes = {a.buffer for a in step.footprint.accesses if a.is_store}
         self.reads = {b for b in self.reads if b.dtype != POSITION}
+
+    @property
+    def is_fill(self) -> bool:
+        return self.link is not None and not self.reads
 
 
 class _Chain(NamedTuple):
@@ -89,16 +95,26 @@ class _Finder:
         for entry in entries:
             for buffer in entry.reads | entry.writes:
                 self._users[buffer].add(entry)
+        bordered = (buffer for entry in entries if entry.is_fill for buffer in entry.writes)
+        self._images = set(bordered if threads > 1 else ())
 
     def is_large(self, buffer: Buffer) -> bool:
         return buffer.nbytes > _LARGE_BYTES * self._threads
 
     def can_start(self, entry: _Entry) -> bool:
-        """Whether it writes much. A time step's share of a large stack does not count."""
-        accesses = entry.link.footprint.accesses if entry.link else ()
-        return any(
-            a.is_store and self.is_large(Buffer(a.view.shape, a.buffer.dtype)) for a in accesses
-        )
+        """Whether it writes much, or shares out work on an image.
+
+        A time step's share of a large stack does not count.
+        """
+        if entry.link is None:
+            return False
+        stores = (a for a in entry.link.footprint.accesses if a.is_store)
+        if any(self.is_large(Buffer(a.view.shape, a.buffer.dtype)) for a in stores):
+            return True
+        return self._has_image(entry) and not entry.is_fill and entry.link.step.cost > _BARRIER_COST
+
+    def _has_image(self, entry: _Entry) -> bool:
+        return not self._images.isdisjoint(entry.reads | entry.writes)
 
     def best_chain(self, first: _Entry, later: Sequence[_Entry]) -> _Chain | None:
         """Grow a chain from `first`, over steps that can wait until after it or run before it."""
@@ -106,7 +122,7 @@ class _Finder:
         free: list[_Entry] = []
         postponed: set[Buffer] = set()
         best, misses = None, 0
-        for entry in later:
+        for entry, following in zip_longest(later, later[1:]):
             if isinstance(entry.step, HostStage) or len(members) == _LONGEST_CHAIN:
                 break
             if (misses := misses + 1) > _LOOKAHEAD:
@@ -117,14 +133,19 @@ class _Finder:
                 free.append(entry)
                 continue
             chain = None
-            if can_join and entry.link is not None and any(map(self.is_large, shared)):
+            is_useful = any(map(self.is_large, shared)) or any(map(self._has_image, members))
+            if can_join and entry.link is not None and is_useful:
+                # The sides of a border are weighed together.
+                if entry.is_fill and following and following.is_fill and following.writes == shared:
+                    members = [*members, entry]
+                    continue
                 chain = self._weighed([*members, entry], free)
             if chain is None:
                 postponed |= entry.writes
                 continue
             members, misses = chain.members, 0
             written |= entry.writes
-            if chain.score > (best.score if best else -math.inf):
+            if chain.score > (best.score if best else 0):
                 best = chain
         return best
 
@@ -136,24 +157,33 @@ class _Finder:
             return None
         private = {b for b in written if not b.is_external and self._users[b].issubset(members)}
         passed = sum(b.nbytes for b in written & read)
-        most = min(link.footprint.tiles for link in links if link is links[0] or link.reads)
+        threads, working = self._threads, [link for link in links if link is links[0] or link.reads]
+        most = min(link.footprint.tiles for link in working) // threads
         weights = sum(b.nbytes for b in read - written if not self._is_streamed(b, links))
-        bands = max(math.ceil(passed / _BAND_BYTES / self._threads), _BANDS_PER_THREAD)
-        banding = Banding(links, private, max(min(bands * self._threads, most), 2))
-        if banding.cached_bytes + weights > _MOST_BYTES or banding.window_bytes > WINDOW_BYTES:
+        turns = max(min(math.ceil(passed / _BAND_BYTES / threads), most), 1)
+        banding = Banding(links, private, turns * threads)
+        if banding.window_bytes > WINDOW_BYTES:
             return None
-        if banding.largest_share * self._threads > _LARGEST_SHARE:
+        if turns > 1 and banding.cached_bytes + weights > _MOST_BYTES:
             return None
         # A private buffer is neither fetched before it is written, nor written back.
-        saved = sum(b.nbytes * (2 if b in private else 1) for b in written & read)
-        repeated = banding.restart_cost * (2 * self._threads - 2)
-        if repeated > max(saved * _BYTE_COST, _FREE_COST):
+        moved = sum(self._moving_cost(b) * (2 if b in private else 1) for b in written & read)
+        saved = moved + _BARRIER_COST * (len(links) - 1) * (threads - 1)
+        lost = banding.longest_share(threads) * threads - sum(link.step.cost for link in links)
+        if turns > 1:
+            lost += banding.restart_cost * (threads - 1) * _HELP_RATE
+        if lost > max(saved, _FREE_COST):
             return None
         # It should end on a small result: a large one is better passed along in the next chain.
+        # But any chain that gains is better than none.
         last = next((entry for entry in reversed(members) if entry.reads), members[0])
-        left = sum(b.nbytes for b in last.writes)
-        score = (saved - 4 * left) * _BYTE_COST - repeated
-        return _Chain(score if saved > left else -math.inf, banding, members, _needed(read, free))
+        left = sum(map(self._moving_cost, last.writes))
+        gain = saved - lost
+        score = max(gain - 2 * left, min(gain, 1))
+        return _Chain(score, banding, members, _needed(read, free))
+
+    def _moving_cost(self, buffer: Buffer) -> float:
+        return buffer.nbytes * _BYTE_COST if self._threads > 1 or self.is_large(buffer) else 0
 
     @staticmethod
     def _is_streamed(buffer: Buffer, links: Sequence[Link]) -> bool:

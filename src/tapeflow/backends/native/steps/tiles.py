@@ -30,8 +30,12 @@ _LEAST_DEPTH, _LEAST_DEEP_STRIDE, _FEWEST_GROUPED = 256, 16, 8
 _MOST_GROUPED, _TASKS_PER_THREAD = 64, 4
 # A tile is chosen for so many rows or columns, if their count varies.
 _LIKELY_SIZE = 96
+# A value from another core costs as much as this many weights. Chosen on the published models.
+_CROSSING_COST = 2
 _CHANNEL_BLOCK = 256
 _TALLEST_PAIRED_FILTER = 5
+# A multiply-add takes 5 cycles on Zen 2, where 10 sums make a 5×5 filter a tenth faster than 8.
+_MOST_TILE_PIXELS = 10
 
 
 class _Tiling:
@@ -84,18 +88,24 @@ def contraction_step(
 ) -> Step:
     cut = _Tiling(stage, core, target, binding.is_generic)
     is_deep = not cut.is_packed and not binding.is_generic and _is_deep(cut)
-    return _deep_step(stage, cut, binding, threads) if is_deep else _plain_step(stage, cut, binding)
+    return (
+        _deep_step(stage, cut, binding, threads)
+        if is_deep
+        else _plain_step(stage, cut, binding, threads)
+    )
 
 
-def _plain_step(stage: Stage, cut: _Tiling, binding: Binding) -> Step:
+def _plain_step(stage: Stage, cut: _Tiling, binding: Binding, threads: int) -> Step:
     b_bytes, strides = typical(cut.terms * cut.columns * 4), list(map(typical, cut.a.strides))
     # Where each row holds all its batches, going through those first reads `a` in order.
     is_interleaved = (cut.batch_rank, cut.row_rank) == (1, 2) and 0 < strides[0] < strides[1]
     is_interleaved &= typical(cut.batches) * b_bytes <= _CACHED_BATCH_BYTES
     is_wide = typical(cut.columns) > typical(cut.rows)
     panels_outermost = not is_interleaved and (is_wide or b_bytes > _CACHED_BYTES)
+    block = _block_tiles(cut, threads) if panels_outermost and not binding.is_generic else 0
     # A network's weights come from main memory. The tiles of a panel share out fetching the next.
-    prefetch_step = math.ceil(cut.width / cut.tiles) if cut.is_packed and panels_outermost else 0
+    is_fetched = cut.is_packed and panels_outermost
+    prefetch_step = math.ceil(cut.width / (block or cut.tiles)) if is_fetched else 0
     if varies(prefetch_step):
         ahead = binding.size(computed(min, prefetch_step, _LINE_ELEMENTS))
     else:
@@ -114,11 +124,15 @@ def _plain_step(stage: Stage, cut: _Tiling, binding: Binding) -> Step:
         prefetch_step=ahead,
         epilogue=binding.epilogue(stage, cut.row_rank, cut.row_rank),
         may_be_short=varies(cut.rows),
+        block_tiles=block,
     )
     if is_interleaved:
         by_row = [x._replace(view=x.view.permuted((1, 0, 2)), rank=1) for x in cut.accesses]
         by_row[1] = Access(cut.b, 0)
         footprint = Footprint(cut.rows, cut.rows, cut.tile_rows, cut.batches * cut.panels, by_row)
+    elif block:
+        rows = block * cut.tile_rows
+        footprint = Footprint(cut.rows, cut.rows, rows, block * cut.panels, cut.accesses)
     elif panels_outermost and typical(cut.panels) > 1:
         footprint = cut.by_batch(cut.tiles * cut.panels)
     else:
@@ -126,6 +140,17 @@ def _plain_step(stage: Stage, cut: _Tiling, binding: Binding) -> Step:
             cut.batches * cut.rows, cut.rows, cut.tile_rows, cut.panels, cut.accesses
         )
     return cut.step(kernel, binding, footprint)
+
+
+def _block_tiles(cut: _Tiling, threads: int) -> int:
+    """Return the tiles in a thread's own block of rows, or 0 if threads should share out panels.
+
+    With its own rows, a thread reads all the weights. With its own panels, it reads rows that
+    others have written, and writes what others will read.
+    """
+    crossing = cut.rows * (cut.a.shape[-1] + cut.columns) * _CROSSING_COST
+    is_worthwhile = cut.is_packed and cut.batches == 1 and crossing > cut.terms * cut.columns
+    return math.ceil(cut.tiles / threads) if is_worthwhile and 1 < threads <= cut.tiles else 0
 
 
 def _is_deep(cut: _Tiling) -> bool:
@@ -164,16 +189,7 @@ def depthwise_step(stage: Stage, core: Depthwise, binding: Binding, target: Targ
     batch_stride, row_stride, pixel_stride, _ = image.strides
     strides = (batch_stride, row_stride * down.stride, pixel_stride * across.stride)
     origins = image.with_axes(list(zip(stage.shape[:3], strides, strict=True)))
-    # Two rows of outputs share most of their inputs, if the registers hold both and their weights.
-    paired = (target.registers - 1) // 2 - across.taps
-    is_dense = (down.stride, down.dilation) == (1, 1) and 1 < down.taps <= _TALLEST_PAIRED_FILTER
-    is_generic = not binding.knows(height, width)
-    rows = 2 if is_dense and not is_generic and height > 1 and paired >= 4 else 1
-    most = min(_MOST_TILE_ROWS, paired) if rows == 2 else _MOST_TILE_ROWS
-    pixels = min(
-        _row_choices(next(n for n in range(most, 0, -1) if n <= width), is_generic),
-        key=lambda count: math.ceil(typical(width) / count) * (count + 2),
-    )
+    rows, pixels = _depthwise_tile(core, target, not binding.knows(height, width))
     depth = (row_stride, pixel_stride)
     kernel = DepthwiseKernel(
         image=binding.operand(origins, 3, column_stride(image, 3), depth),
@@ -204,6 +220,28 @@ def depthwise_step(stage: Stage, core: Depthwise, binding: Binding, target: Targ
     return Step(
         kernel, binding.arguments, footprint.tiles * footprint.tasks, cost, footprint=footprint
     )
+
+
+def _depthwise_tile(core: Depthwise, target: Target, is_generic: bool) -> tuple[int, int]:
+    """Return the tile, as rows and pixels, that covers the image at the least cost."""
+    down, across = core.window
+    fitting = min(target.registers - 1 - across.taps, _MOST_TILE_PIXELS)
+    widest = _MOST_TILE_ROWS if is_generic else max(fitting, _MOST_TILE_ROWS)
+    most = next(n for n in range(widest, 0, -1) if n <= across.outputs)
+    tiles = [(1, count) for count in _row_choices(most, is_generic)]
+    # Two rows of outputs share most of their inputs, if the registers hold both and their weights.
+    paired = (target.registers - 1) // 2 - across.taps
+    is_dense = (down.stride, down.dilation) == (1, 1) and 1 < down.taps <= _TALLEST_PAIRED_FILTER
+    if is_dense and not is_generic and down.outputs > 1 and paired >= 4:
+        tiles += [(2, count) for count in range(min(paired, most), 0, -1)]
+
+    def cost(rows: int, pixels: int) -> float:
+        count = math.ceil(typical(down.outputs) / rows) * math.ceil(
+            typical(across.outputs) / pixels
+        )
+        return count * (rows * pixels + 2 / rows)
+
+    return min(tiles, key=lambda tile: cost(*tile))
 
 
 def _tile(rows: int, columns: int, target: Target, is_generic: bool) -> tuple[int, int]:
