@@ -14,7 +14,7 @@ from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.formula import Epilogue
 from tapeflow.backends.native.codegen.operands import Arguments, Operand, Size
 from tapeflow.backends.native.codegen.tiles import Tile, edge_masks, stays_in_one_run
-from tapeflow.backends.native.codegen.values import Int, Vector
+from tapeflow.backends.native.codegen.values import FirstLanes, Int, Vector
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,9 @@ class ContractionKernel:
     may_be_short: bool = False
     # If not 0, a panel meets only a block of so many tiles before the next panel does.
     block_tiles: int = 0
+    # Each column has so many neighbouring lanes, for neighbouring terms. `columns` counts lanes,
+    # and `depth` groups of terms. So few columns fill their vectors.
+    fold: int = 1
 
     def emit(self, k: Builder) -> None:
         args = Arguments(k)
@@ -109,7 +112,11 @@ class ContractionKernel:
                 (b_row + vector * lanes).load(mask=None if self.is_packed else mask)
                 for vector, mask in enumerate(masks)
             ]
-            tile.add_products([args.at_depth(self.a, row, indices) for row in a_rows], weights)
+            values = [args.at_depth(self.a, row, indices) for row in a_rows]
+            tile.add_products(values, weights, self.fold)
+        if self.fold > 1:
+            count = sum(mask.count if isinstance(mask, FirstLanes) else lanes for mask in masks)
+            tile.unfold(self.fold, column // self.fold, edge_masks(args.k, count // self.fold, 0))
         tile.finish(self.epilogue)
 
     def _height(self, args: Arguments) -> Int:

@@ -44,10 +44,12 @@ class Tile:
         first = self._args.at_row(operand, self._first_row)
         return [self._pointer(operand, first, row) for row in range(self._rows)]
 
-    def add_products(self, values: Sequence[Pointer], weights: Sequence[Vector]) -> None:
-        """Add each row's one value times each column's vector."""
+    def add_products(
+        self, values: Sequence[Pointer], weights: Sequence[Vector], fold: int = 1
+    ) -> None:
+        """Add each row's one value, or its `fold` values over and over, times each vector."""
         for row, pointer in enumerate(values):
-            value = pointer.load(stride=0)
+            value = pointer.load(stride=0) if fold == 1 else _repeated(pointer, fold)
             for vector, weight in enumerate(weights):
                 self.add_product(row, vector, value, weight)
 
@@ -58,6 +60,13 @@ class Tile:
     def store_to(self, memory: Pointer) -> None:
         for index, total in enumerate(chain(*self._sums)):
             (memory + index * self._args.k.lanes).store(total.value)
+
+    def unfold(self, fold: int, column: Int, masks: Sequence[Vector | None]) -> None:
+        """Add up each `fold` neighbouring lanes, which leaves the tile these columns."""
+        for totals in self._sums:
+            sums = _neighbours_added([total.value for total in totals], fold)
+            totals[:] = [self._args.k.variable(value) for value in sums[: len(masks)]]
+        self._column, self._masks = column, masks
 
     def add_to(self, memory: Pointer) -> None:
         for index, total in enumerate(chain(*self._sums)):
@@ -98,6 +107,35 @@ class Tile:
         if row == 0 or len(operand.rows) <= 1 or self._is_even(operand):
             return first + row * self._args.row_step(operand)
         return self._args.at_row(operand, self._first_row + row)
+
+
+def _neighbours_added(vectors: list[Vector], count: int) -> list[Vector]:
+    """Return the sums of each `count` lanes, in order. Lanes after the last sum are arbitrary."""
+    lanes = vectors[0].k.lanes
+
+    def halved(vectors: list[Vector], evens: Sequence[int]) -> list[Vector]:
+        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+        return [a.shuffled(b, evens) + a.shuffled(b, [n + 1 for n in evens]) for a, b in pairs]
+
+    # A shuffle within groups of four lanes is cheaper, so the order is put right only afterwards.
+    within = [start + n for start in range(0, lanes, 4) for n in (0, 2, lanes, lanes + 2)]
+    places = list(range(lanes))
+    for _ in range(min(count, 4).bit_length() - 1):
+        vectors, both = halved(vectors, within), [*places, *(lanes + n for n in places)]
+        places = [both[n] // 2 for n in within]
+    vectors = [x.shuffled(x, [places.index(n) for n in range(lanes)]) for x in vectors]
+    for _ in range((count // 4).bit_length() - 1):
+        vectors = halved(vectors, range(0, 2 * lanes, 2))
+    return vectors
+
+
+def _repeated(pointer: Pointer, count: int) -> Vector:
+    """Load a few values into every part of a vector, which takes one instruction."""
+    k, few = pointer.k, f"<{count} x float>"
+    values = k.emit(f"load {few}, ptr {pointer.name}, align 4")
+    order = ", ".join(f"i32 {lane % count}" for lane in range(k.lanes))
+    spread = f"shufflevector {few} {values}, {few} poison, <{k.lanes} x i32> <{order}>"
+    return Vector(k, k.emit(spread), "float32")
 
 
 def edge_masks(k: Builder, columns: Int, most_vectors: int) -> list[Vector | None]:

@@ -10,7 +10,7 @@ from tapeflow.backends.native.lowering.registry import lowering
 from tapeflow.backends.native.lowering.windows import PaddedImage, by_phase, padded_for_phases
 from tapeflow.backends.native.lowering.winograd import convolve_tiles, tile_side
 from tapeflow.backends.native.narrow import must_stay_narrow
-from tapeflow.backends.native.stages import Depthwise
+from tapeflow.backends.native.stages import Contraction, Depthwise
 from tapeflow.backends.native.views import View
 from tapeflow.core.graph import Node, Value
 from tapeflow.kernels.windows import (
@@ -45,7 +45,21 @@ def _correlate(schedule: Schedule, x: Expression, weights: View, window: Window)
     if side is not None and not is_plain:
         return convolve_tiles(schedule, x, weights, window, side)
     patches = PaddedImage(schedule, x, [window]).patches(window)
+    if _fills_lanes_by_folding(schedule, weights):
+        product = Contraction(patches, weights, len(window) + 1)
+        return schedule.compute(product, output_shape(x.shape[0], window, weights.shape[-1]))
     return contract(schedule, patches, weights, len(window) + 1)
+
+
+def _fills_lanes_by_folding(schedule: Schedule, weights: View) -> bool:
+    """Whether a filter with very few outputs is quicker in folded tiles than as dot products."""
+    inputs, outputs = weights.shape[-2:]
+    is_folded = weights.buffer.constant is not None and not schedule.is_generic
+    return (
+        is_folded
+        and is_narrow(schedule, weights)
+        and inputs * outputs % (schedule.target.lanes // 2) == 0
+    )
 
 
 @lowering("Conv2DBackpropInput", accepts=_is_channels_last)

@@ -17,6 +17,10 @@ from tapeflow.core.varying import computed, typical, varies
 
 # Each row of a tile may need an address register of its own, and x86 has few.
 _MOST_TILE_ROWS = 8
+# But with one vector, the rows are all the sums that there are.
+_MOST_NARROW_ROWS = 12
+# Half cycles to add up the neighbouring lanes of two vectors.
+_PAIR_COST = 5
 # Independent sums that keep two multiply-add units with a latency of 4 busy.
 _SUMS_IN_FLIGHT = 8
 # What may stay in a core's second-level cache beside the other operand.
@@ -41,15 +45,20 @@ _MOST_TILE_PIXELS = 10
 class _Tiling:
     """A contraction cut into register tiles: what both of its kernels are described from."""
 
-    def __init__(self, stage: Stage, core: Contraction, target: Target, is_generic: bool) -> None:
+    def __init__(self, stage: Stage, core: Contraction, target: Target, binding: Binding) -> None:
         self.a, b, depth_rank = core
         row_rank, batch_rank = len(stage.shape) - 1, len(b.shape) - depth_rank - 1
         self.row_rank, self.batch_rank = row_rank, batch_rank
         self.batches = math.prod(stage.shape[:batch_rank])
         self.rows, self.columns = math.prod(stage.shape[batch_rank:-1]), stage.shape[-1]
         self.terms = math.prod(self.a.shape[row_rank:])
-        likely = (_LIKELY_SIZE if varies(n) else n for n in (self.rows, self.columns))
-        self.tile_rows, self.tile_vectors = _tile(next(likely), next(likely), target, is_generic)
+        self.fold = _fold(core, _likely(self.rows), target) if binding.knows(*b.shape) else 1
+        if self.fold > 1:
+            self.a, b = _folded(self.a, b, self.fold)
+            self.columns, self.terms = self.columns * self.fold, self.terms // self.fold
+        self.tile_rows, self.tile_vectors = _tile(
+            _likely(self.rows), _likely(self.columns), target, binding.is_generic, self.fold
+        )
         self.width = width = self.tile_vectors * target.lanes
         self.tiles = math.ceil(self.rows / self.tile_rows)
         self.panels = math.ceil(self.columns / width)
@@ -57,7 +66,7 @@ class _Tiling:
         self.b, self.panel_stride = packed(b, batch_rank, width) if self.is_packed else (b, width)
         strides = [self.a.strides[row_rank:], self.b.strides[batch_rank:-1]]
         self.depth = merged_axes(self.a.shape[row_rank:], strides)
-        reads = [Access(self.a, row_rank), Access(self.b, batch_rank)]
+        reads = [Access(core.a, row_rank), Access(self.b, batch_rank)]
         self.accesses = [*reads, *epilogue_accesses(stage, row_rank)]
 
     def operands(self, binding: Binding) -> tuple[Operand, Operand]:
@@ -83,10 +92,14 @@ class _Tiling:
         )
 
 
+def _likely(size: int) -> int:
+    return _LIKELY_SIZE if varies(size) else size
+
+
 def contraction_step(
     stage: Stage, core: Contraction, binding: Binding, target: Target, threads: int
 ) -> Step:
-    cut = _Tiling(stage, core, target, binding.is_generic)
+    cut = _Tiling(stage, core, target, binding)
     is_deep = not cut.is_packed and not binding.is_generic and _is_deep(cut)
     return (
         _deep_step(stage, cut, binding, threads)
@@ -125,6 +138,7 @@ def _plain_step(stage: Stage, cut: _Tiling, binding: Binding, threads: int) -> S
         epilogue=binding.epilogue(stage, cut.row_rank, cut.row_rank),
         may_be_short=varies(cut.rows),
         block_tiles=block,
+        fold=cut.fold,
     )
     if is_interleaved:
         by_row = [x._replace(view=x.view.permuted((1, 0, 2)), rank=1) for x in cut.accesses]
@@ -244,28 +258,61 @@ def _depthwise_tile(core: Depthwise, target: Target, is_generic: bool) -> tuple[
     return min(tiles, key=lambda tile: cost(*tile))
 
 
-def _tile(rows: int, columns: int, target: Target, is_generic: bool) -> tuple[int, int]:
+def _tile(
+    rows: int, columns: int, target: Target, is_generic: bool, fold: int = 1
+) -> tuple[int, int]:
     """Return the tile, as rows and vectors, that takes the fewest cycles per step of the depth.
 
     A tile needs a register for each sum and each vector of `b`, and one for a value of `a`. On
     AVX2, 6 rows by 2 vectors fill 15 of the 16; on AVX-512, 6 by 4 fill 29 of the 32.
     """
     vectors = math.ceil(columns / target.lanes)
-
-    def half_cycles(tile_rows: int, tile_vectors: int) -> float:
-        def panel(count: int) -> float:
-            loads = tile_rows + 2 * count
-            return max(tile_rows * count, loads, _SUMS_IN_FLIGHT) + 1 + loads / 4
-
-        whole, rest = divmod(vectors, tile_vectors)
-        edge = panel(tile_vectors if is_generic else rest) if rest else 0
-        return math.ceil(rows / tile_rows) * (whole * panel(tile_vectors) + edge)
-
-    tiles = []
+    tallest = _MOST_TILE_ROWS if is_generic or vectors > 1 else _MOST_NARROW_ROWS
+    # LLVM loads a group of four or more ahead of its turn, into one more register.
+    tiles, free = [], target.registers - (2 if 2 < fold < target.lanes else 1)
     for count in range(1, min(vectors, 4 if is_generic else _SUMS_IN_FLIGHT) + 1):
-        most = min(rows, _MOST_TILE_ROWS, (target.registers - 1) // count - 1)
+        most = min(rows, tallest, free // count - 1)
         tiles += [(choice, count) for choice in _row_choices(most, is_generic, rows)]
-    return min(tiles, key=lambda tile: half_cycles(*tile))
+    return min(tiles, key=lambda tile: _half_cycles(rows, vectors, tile, is_generic))
+
+
+def _half_cycles(rows: int, vectors: int, tile: tuple[int, int], is_generic: bool) -> float:
+    tile_rows, tile_vectors = tile
+
+    def panel(count: int) -> float:
+        loads = tile_rows + 2 * count
+        return max(tile_rows * count, loads, _SUMS_IN_FLIGHT) + 1 + loads / 4
+
+    whole, rest = divmod(vectors, tile_vectors)
+    edge = panel(tile_vectors if is_generic else rest) if rest else 0
+    return math.ceil(rows / tile_rows) * (whole * panel(tile_vectors) + edge)
+
+
+def _fold(core: Contraction, rows: int, target: Target) -> int:
+    """Return how many terms of a column should share a vector, so that few lanes stay empty."""
+    a, b, _ = core
+    if b.buffer.constant is None or a.strides[-1] != 1 or b.shape[-1] % target.lanes == 0:
+        return 1
+    terms = math.prod(a.shape[-core.depth_rank :])
+
+    def cost(fold: int) -> float:
+        columns = b.shape[-1] * fold
+        vectors, tile = math.ceil(columns / target.lanes), _tile(rows, columns, target, False, fold)
+        halvings = range(1, fold.bit_length())
+        pairs = math.ceil(vectors / tile[1]) * sum(math.ceil(tile[1] / 2**n) for n in halvings)
+        return _half_cycles(rows, vectors, tile, False) * terms / fold + rows * pairs * _PAIR_COST
+
+    folds = (1 << n for n in range(target.lanes.bit_length()))
+    return min((fold for fold in folds if a.shape[-1] % fold == 0), key=cost)
+
+
+def _folded(a: View, b: View, fold: int) -> tuple[View, View]:
+    """Group the last axis of the depth by `fold`, and put each group side by side in `b`."""
+    *outer, (terms, down), columns = b.axes
+    grouped = b.with_axes([*outer, (terms // fold, down * fold), columns, (fold, down)])
+    shape = (*grouped.shape[:-2], b.shape[-1] * fold)
+    wide = Buffer(shape, "float32", constant=grouped.as_constant()).whole()
+    return a.with_axes([*a.axes[:-1], (terms // fold, fold)]), wide
 
 
 def _row_choices(most: int, is_generic: bool, rows: int | None = None) -> Sequence[int]:
