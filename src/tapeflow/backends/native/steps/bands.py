@@ -143,16 +143,6 @@ class Banding:
         used = (Ranges(self.first_kept[b], self.touched[b].stop) for b in self.passed_on)
         return sum(int(ranges.lengths[self.bands // 2]) for ranges in used)
 
-    @property
-    def restart_cost(self) -> float:
-        """Return the cycles that a thread repeats if it did not run the band before."""
-        return sum(
-            float(np.maximum(stop[:-1] - start[1:], 0).mean())
-            * link.step.cost
-            / link.footprint.tiles
-            for link, (start, stop) in self.tiles.items()
-        )
-
     def longest_share(self, threads: int) -> float:
         """Return the cycles of the busiest thread, if each runs its own share of the bands."""
         bounds = np.arange(threads + 1) * self.bands // threads

@@ -28,8 +28,6 @@ _MOST_BYTES = 1024 * 1024
 _BYTE_COST = 0.12
 # Cycles that a worker loses between two steps, with what it fetches of its neighbour's rows.
 _BARRIER_COST = 6000
-# How often a thread takes over a band of another's, and has to restart.
-_HELP_RATE = 0.5
 # A chain may lose this many cycles before it has saved anything.
 _FREE_COST = 30_000
 _LONGEST_CHAIN = 24
@@ -62,7 +60,7 @@ class _Entry:
 class _Chain(NamedTuple):
     """`before` are steps from between the members that have to run ahead of them."""
 
-    score: float
+    waste: float
     banding: Banding
     members: list[_Entry]
     before: list[_Entry]
@@ -145,7 +143,7 @@ class _Finder:
                 continue
             members, misses = chain.members, 0
             written |= entry.writes
-            if chain.score > (best.score if best else 0):
+            if chain.waste < (best.waste if best else math.inf):
                 best = chain
         return best
 
@@ -169,18 +167,16 @@ class _Finder:
         # A private buffer is neither fetched before it is written, nor written back.
         moved = sum(self._moving_cost(b) * (2 if b in private else 1) for b in written & read)
         saved = moved + _BARRIER_COST * (len(links) - 1) * (threads - 1)
-        lost = banding.longest_share(threads) * threads - sum(link.step.cost for link in links)
-        if turns > 1:
-            lost += banding.restart_cost * (threads - 1) * _HELP_RATE
+        work = sum(link.step.cost for link in links)
+        lost = banding.longest_share(threads) * threads - work
         if lost > max(saved, _FREE_COST):
             return None
-        # It should end on a small result: a large one is better passed along in the next chain.
-        # But any chain that gains is better than none.
-        last = next((entry for entry in reversed(members) if entry.reads), members[0])
-        left = sum(map(self._moving_cost, last.writes))
-        gain = saved - lost
-        score = max(gain - 2 * left, min(gain, 1))
-        return _Chain(score, banding, members, _needed(read, free))
+        # Where to end is a matter of what the end costs, for each cycle of work before it.
+        users = {user for buffer in written for user in self._users[buffer]}.difference(members)
+        ending = 2 * sum(map(self._moving_cost, written - private))
+        ending += _BARRIER_COST * (1 + sum(user.is_fill for user in users)) * (threads - 1)
+        waste = (lost + ending) / max(work, 1) if saved > lost else math.inf
+        return _Chain(waste, banding, members, _needed(read, free))
 
     def _moving_cost(self, buffer: Buffer) -> float:
         return buffer.nbytes * _BYTE_COST if self._threads > 1 or self.is_large(buffer) else 0
