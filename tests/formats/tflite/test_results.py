@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tapeflow as tf
+from tapeflow.ops.integer_products import prefers_bytes
 from tests.formats.tflite.recorded import NAMES, as_list, sample
 from tests.formats.tflite.writing import Graph, written
 from tests.native.test_routines import host_steps
@@ -55,6 +56,19 @@ def test_runs_wholly_on_generated_code(name, load):
     assert {step.kernel_name for step in host_steps(compiled, *inputs)} <= {"CheckIndices"}
     for _ in range(2):
         assert_as_recorded(name, model, compiled(*inputs), outputs)
+
+
+@pytest.mark.parametrize(
+    "name", ["convolutions-int8", "convolutions-dynamic", "old_uint8_layers", "int4"]
+)
+def test_a_plan_that_multiplies_bytes_gives_them(name, load):
+    content, inputs, outputs = sample(name)
+    model, inputs = load(content), [tf.tensor(x) for x in inputs]
+    compiled = tf.jit(lambda *xs: as_list(model.predict(list(xs))))
+    compiled(*inputs)
+    found = tf.profile(lambda: compiled(*inputs))
+    assert any("IntegerProduct" in step.name for step in found.kernels) == prefers_bytes()
+    assert_as_recorded(name, model, found.result, outputs)
 
 
 @pytest.mark.parametrize("name", ROUTES)
