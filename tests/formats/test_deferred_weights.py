@@ -1,8 +1,10 @@
 """A weight keeps the bytes of its file until something needs its values."""
 
+import gc
 import pickle
 import shutil
 import tracemalloc
+from contextlib import contextmanager
 
 import h5py
 import numpy as np
@@ -82,7 +84,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("write", "kind"), CASES)
-def test_it_is_widened_by_its_first_use_and_counts_as_wide(write, kind, tmp_path):
+def test_it_is_loaded_narrow_and_counts_as_wide(write, kind, tmp_path):
     path, x = write(tmp_path, kind), np.eye(1, SIDE, 3, np.float32)
     stored, wide = len(STORED[kind.removeprefix("u")]), 4 * KERNEL.size
     assert_close(pickle.loads(pickle.dumps(tf.load_model(path))).predict(x), KERNEL[3:4], atol=0.03)
@@ -96,3 +98,86 @@ def test_it_is_widened_by_its_first_use_and_counts_as_wide(write, kind, tmp_path
     assert_close(model.predict(x), KERNEL[3:4], atol=0.03)
     with pytest.raises(tf.ModelFormatError, match="max_weight_bytes"):
         tf.load_model(path, max_weight_bytes=wide - 1)
+
+
+@contextmanager
+def counting_arrays():
+    """Give a function that returns the bytes of the arrays made since, and still alive."""
+
+    def held():
+        gc.collect()
+        arrays = tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)
+        return sum(x.size for x in tracemalloc.take_snapshot().filter_traces([arrays]).traces)
+
+    tracemalloc.start()
+    try:
+        yield held
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("write", "kind"), [x for x in CASES if x[1] != "int4"])
+def test_no_call_and_no_plan_leaves_it_wide(write, kind, tmp_path):
+    path = write(tmp_path, kind)
+    with counting_arrays() as held:
+        model = tf.load_model(path)
+        for rows in (1, 1, 1, *[14] * 3 * (write is not in_tflite and write is not in_onnx)):
+            x = np.eye(rows, SIDE, dtype=np.float32)
+            assert_close(model.predict(x), KERNEL[:rows], atol=0.03)
+            assert held() < 1.3 * len(STORED[kind.removeprefix("u")])
+
+
+def convolutional():
+    layers = tf.layers
+    return tf.Sequential(
+        [
+            tf.Input((8, 8), dtype="int32"),
+            layers.Embedding(1024, 128),
+            layers.Conv2D(256, 3, padding="same"),
+            layers.BatchNormalization(),
+            layers.GlobalAveragePooling2D(),
+            layers.Dense(256),
+        ]
+    )
+
+
+@pytest.mark.parametrize(("kind", "size"), [("float16", 2), ("uint16", 2), ("uint8", 1)])
+def test_compact_weights_keep_their_size_and_still_train(kind, size, tmp_path):
+    convolutional().save(tmp_path, quantize=kind)
+    wide, x = convolutional(), np.arange(64, dtype=np.int32).reshape(1, 8, 8)
+    wide.set_weights(tf.load_model(tmp_path).get_weights())
+    expected = [wide.predict(x).tolist() for _ in range(3)]
+    with counting_arrays() as held:
+        model = tf.load_model(tmp_path, compact_weights=True)
+        predictions = [model.predict(x).tolist() for _ in range(3)]
+        assert held() < size * wide.count_params() + 100_000
+    assert_close(predictions, expected, atol=1e-5)
+    assert_close(model.get_weights(), wide.get_weights(), rtol=0, atol=0)
+    before = model.predict(x)
+    for each in (model, wide):
+        each.compile("sgd", "mse")
+        each.fit(x, tf.ones((1, 256)), verbose=0)
+    assert_close(model.predict(x), wide.predict(x), atol=1e-5)
+    assert (model.predict(x) - before).abs().max() > 1e-4
+
+
+def test_eager_code_that_goes_on_using_it_keeps_it_wide(tmp_path):
+    (kernel,) = tf.load_model(in_tfjs(tmp_path, "float16")).weights
+    with counting_arrays() as held:
+        for _ in range(10):
+            kernel.sum()
+        assert held() >= 4 * KERNEL.size
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("make", [tf.variable, tf.tensor])
+def test_a_packed_weight_is_in_memory_once(make, transposed):
+    values = np.random.default_rng(0).standard_normal((500, 500), np.float32)
+    with counting_arrays() as held:
+        w = make(values)
+        product = tf.jit(lambda x: tf.matmul(x, w, transpose_b=transposed))
+        for _ in range(2):
+            found = product(tf.eye(2, 500))
+        assert_close(found, (values.T if transposed else values)[:2])
+        assert_close(w, values, rtol=0, atol=0)
+        assert held() < 1.2 * values.nbytes

@@ -13,11 +13,11 @@ import numpy as np
 from tapeflow.backends.native import memory, pool, recycling
 from tapeflow.backends.native.codegen.cache import current_target, load
 from tapeflow.backends.native.codegen.machine import LoadedCode, runnable_targets
-from tapeflow.backends.native.constants import Literal, Weight
 from tapeflow.backends.native.image import ARENA_SLOT, HostStep, Image, StepTable, compile_graph
 from tapeflow.backends.native.lowering.index_checks import CHECK_INDICES
 from tapeflow.backends.native.memory import Located, Supply
 from tapeflow.backends.native.threads import get_num_threads
+from tapeflow.backends.native.weights import packed_constants
 from tapeflow.core.context import listeners
 from tapeflow.core.dtypes import NUMPY_DTYPES, Array, Shape
 from tapeflow.core.graph import Graph, Node, Runner, Value
@@ -137,14 +137,8 @@ class LoadedImage:
 
     def constants(self, weights: Sequence[Tensor]) -> dict[int, Located]:
         """Pack the weights, and return the values of each constant slot."""
-        arrays = [weight._as_stored() for weight in weights]
-        return {
-            slot: memory.constant(
-                np.asarray(constant.evaluate(arrays)), isinstance(constant, Weight | Literal)
-            )
-            for slot, (_, _, constant) in self._slots.items()
-            if constant is not None
-        }
+        recipes = {slot: x.constant for slot, x in self._slots.items() if x.constant is not None}
+        return packed_constants(recipes, [weight._as_stored() for weight in weights])
 
     def runner(self, constants: dict[int, Located]) -> Runner:
         count = len(self._slots) + 1

@@ -1,0 +1,67 @@
+"""Packing a plan's weights in this process, so that each is in memory once.
+
+A large weight lets go of its own array, and reads its values from the packed one if it is asked.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from tapeflow.backends.native import memory
+from tapeflow.backends.native.constants import Constant, Literal, Panels, Unwidened, Weight
+from tapeflow.backends.native.memory import Located
+from tapeflow.core.deferred import AnyArray, Deferred
+from tapeflow.core.dtypes import Array
+
+
+def packed_constants(
+    constants: Mapping[int, Constant], weights: Sequence[AnyArray]
+) -> dict[int, Located]:
+    """Return the values of each constant slot."""
+    packed: dict[int, Located] = {}
+    moved: set[Deferred] = set()
+    # Panels come last, so that an embedding that is tied to a product stays where look-ups read it.
+    for slot, constant in sorted(constants.items(), key=lambda item: isinstance(item[1], Panels)):
+        is_unpacked = isinstance(constant, Weight | Literal | Unwidened)
+        packed[slot] = memory.constant(np.asarray(constant.evaluate(weights)), is_unpacked)
+        if isinstance(weight := _origin(constant).evaluate(weights), Deferred):
+            read = _reader(constant, packed[slot][0], weight)
+            if read is not None and weight.root not in moved:
+                moved.add(weight.root)
+                weight.move_to(read)
+            weight.forget_array()
+    if moved:
+        memory.return_free_heap()
+    return packed
+
+
+def _origin(constant: Constant) -> Weight | Literal:
+    """Every other recipe has its source as its first field."""
+    while not isinstance(constant, Weight | Literal):
+        constant = constant[0]
+    return constant
+
+
+def _reader(constant: Constant, array: Array, weight: Deferred) -> Callable[[], Array] | None:
+    """Return what gives the weight's stored numbers from `array`, if that holds them all."""
+    source = constant.matrix.source if isinstance(constant, Panels) else constant
+    if weight.form is None:
+        is_as_stored = isinstance(source, Weight | Literal)
+    else:
+        is_as_stored = isinstance(source, Unwidened) and source.scaling is None
+    if not isinstance(constant, Panels) or not is_as_stored:
+        return array.view if is_as_stored else None
+    (_, shape, strides, offset), batch_rank, _ = constant
+    order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+    dense = {axis: math.prod(shape[x] for x in order[at + 1 :]) for at, axis in enumerate(order)}
+    is_dense = all(shape[axis] == 1 or strides[axis] == dense[axis] for axis in order)
+    if offset or not is_dense or math.prod(shape) != weight.size:
+        return None
+    own_shape = weight.shape
+
+    def unpacked() -> Array:
+        matrix = np.moveaxis(array, batch_rank, -2).reshape(*shape[:-1], -1)[..., : shape[-1]]
+        return matrix.transpose(order).reshape(own_shape)
+
+    return unpacked
