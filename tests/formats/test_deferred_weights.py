@@ -12,6 +12,7 @@ import onnx
 import pytest
 
 import tapeflow as tf
+from tapeflow.backends.native import memory
 from tests.formats.test_tensorflow import FLOAT, HALF, X, constant, graph_file
 from tests.formats.tflite import writing
 from tests.onnx.reading import files
@@ -98,6 +99,11 @@ def test_it_is_loaded_narrow_and_counts_as_wide(write, kind, tmp_path):
     assert_close(model.predict(x), KERNEL[3:4], atol=0.03)
     with pytest.raises(tf.ModelFormatError, match="max_weight_bytes"):
         tf.load_model(path, max_weight_bytes=wide - 1)
+
+
+@pytest.fixture(autouse=True)
+def _no_memory_that_tracemalloc_misses(monkeypatch):
+    monkeypatch.setattr(memory, "_on_huge_pages", memory.allocate)
 
 
 @contextmanager

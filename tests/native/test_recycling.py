@@ -1,5 +1,6 @@
 """A plan reuses the memory of its small outputs, but never memory that can still be read."""
 
+import weakref
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
@@ -49,3 +50,17 @@ def test_a_disposed_tensor_is_refused_although_a_plan_has_read_it():
     x.dispose()
     with pytest.raises(ValueError, match="disposed"):
         double(x)
+
+
+def test_a_growing_result_reuses_only_memory_that_was_let_go():
+    grow = tf.jit(lambda cache, row: tf.concat([cache, row]))
+    cache, kept, owners = tf.zeros([64, 1024]), {}, []
+    for n in range(1, 16):
+        cache = grow(cache, tf.fill([1, 1024], float(n)))
+        array = cache._array()
+        owners.append(weakref.ref(array if array.base is None else array.base))
+        if n in (6, 7):
+            kept[n] = cache
+    assert owners[-1]() is owners[-3]() is owners[-5]()
+    for n, old in kept.items():
+        assert old[64:, 5].tolist() == list(range(1, n + 1))

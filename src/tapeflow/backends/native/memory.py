@@ -7,6 +7,7 @@ import ctypes
 import functools
 import heapq
 import math
+import mmap
 import operator
 import sys
 import weakref
@@ -35,6 +36,7 @@ _SMALLEST_SHARED = 1 << 14
 _LARGEST_ALIGNED = 1 << 22
 # Looking for a larger arena takes a few microseconds, which a plan with a small one would notice.
 _SMALLEST_REPLACED = 1 << 20
+_HUGE_PAGE = 1 << 21
 _BYTE = np.dtype(np.uint8)
 
 
@@ -44,6 +46,20 @@ def allocate(shape: Shape, dtype: np.dtype[Any]) -> Located:
     address = _address(raw)
     skipped = -address % ALIGNMENT
     return np.ndarray(shape, dtype, raw, skipped), address + skipped
+
+
+def _on_huge_pages(shape: Shape, dtype: np.dtype[Any]) -> Located:
+    """Like `allocate`, for weights. With small pages, reading them takes a third longer."""
+    size = math.prod(shape) * dtype.itemsize
+    if size <= _HUGE_PAGE or sys.platform != "linux":
+        return allocate(shape, dtype)
+    pages = mmap.mmap(-1, size + 2 * _HUGE_PAGE, mmap.MAP_PRIVATE)
+    skipped = -_address(pages) % _HUGE_PAGE
+    # The last page is huge only if that wastes little. What is never touched takes no memory.
+    covered = (size + min(size // 8, _HUGE_PAGE - 1)) // _HUGE_PAGE * _HUGE_PAGE
+    with suppress(OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE, skipped, covered)
+    return np.ndarray(shape, dtype, memoryview(pages), skipped), _address(pages) + skipped
 
 
 def dense(array: Array) -> Located:
@@ -83,7 +99,8 @@ def constant(array: Array, is_unpacked: bool) -> Located:
         return aligned_copy(array)
     if is_unpacked and array.nbytes > _LARGEST_ALIGNED and array.flags.c_contiguous:
         return dense(array)
-    copy, address = aligned_copy(array)
+    copy, address = _on_huge_pages(array.shape, array.dtype)
+    copy[...] = array
     content = copy.reshape(-1).view(_BYTE)
     key = copy.shape, copy.dtype, content[:: content.size // 256 | 1].tobytes()
     twin = _constants.setdefault(key, copy)

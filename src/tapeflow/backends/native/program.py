@@ -57,7 +57,7 @@ class LoadedImage:
     """An `Executable`. It is immutable, so any number of threads may run it at once.
 
     With `keeps_memory`, it holds on to its arena and its small outputs for the next call. One that
-    is `like` another differs only in its sizes. There may be many such, so they keep no outputs.
+    is `like` another differs only in its sizes. There may be many such, so they share outputs.
     """
 
     def __init__(
@@ -80,6 +80,10 @@ class LoadedImage:
         is_large = image.arena_bytes > memory.LARGE_ARENA
         self._keeps_memory, self._keeps_arena = keeps_memory, keeps_memory or not is_large
         keeps_memory &= like is None
+        self._is_one_of_many = like is not None
+        self._spares: dict[int, recycling.Spares] = (
+            like._spares if like else {slot: recycling.Spares() for slot in image.outputs}
+        )
         if keeps_memory and is_large:
             memory.return_free_heap()
         # Code is unloaded once nothing holds it.
@@ -100,12 +104,7 @@ class LoadedImage:
     ) -> _NativeCall:
         words = steps.words.copy()
         words[steps.relocations] = addresses[words[steps.relocations]]
-        supplies = [
-            (slot, Supply(shape, dtype, recycles=slot in recycled).take)
-            if self._keeps_memory
-            else (slot, partial(recycling.allocate, shape, NUMPY_DTYPES[dtype]))
-            for slot, shape, dtype in self._places(created)
-        ]
+        supplies = [(x[0], self._supply(*x, x[0] in recycled)) for x in self._places(created)]
         pauses = {word: self._host_call(step, ()) for word, step in steps.pauses.items()}
         return _NativeCall(
             words,
@@ -116,6 +115,13 @@ class LoadedImage:
             pauses,
             steps.resume_slot,
         )
+
+    def _supply(self, slot: int, shape: Shape, dtype: str, recycles: bool) -> Callable[[], Located]:
+        if not self._keeps_memory:
+            return partial(recycling.allocate, shape, NUMPY_DTYPES[dtype])
+        if self._is_one_of_many and slot in self._spares:
+            return partial(self._spares[slot].take, shape, NUMPY_DTYPES[dtype])
+        return Supply(shape, dtype, recycles=recycles).take
 
     def _host_call(self, step: HostStep, user_kernels: Sequence[KernelConfig]) -> _HostCall:
         if step.user_kernel is not None:

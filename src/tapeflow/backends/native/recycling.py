@@ -1,4 +1,4 @@
-"""Memory for large eager results, which is used again once nothing refers to it.
+"""Memory for large results, which is used again once nothing refers to it.
 
 The system's allocator gives such blocks back, and a fresh page costs more than filling it does.
 """
@@ -42,6 +42,29 @@ def allocate(shape: Shape, dtype: np.dtype[Any]) -> Located:
     if _make_room(size):
         blocks.append((block, address))
     return array, address
+
+
+class Spares:
+    """Memory for one result of a plan whose sizes change, such as a cache that keeps growing."""
+
+    def __init__(self) -> None:
+        self._blocks: list[Located] = []
+
+    def take(self, shape: Shape, dtype: np.dtype[Any]) -> Located:
+        size, in_use = math.prod(shape) * dtype.itemsize, []
+        if not _SMALLEST_BYTES <= size <= MOST_BYTES // 3:
+            return memory.allocate(shape, dtype)
+        for block, address in self._blocks:
+            owner = block.base
+            if sys.getrefcount(owner) != _UNUSED:
+                in_use.append((block, address))
+            # A result that is kept should not hold on to much more than it needs.
+            elif size <= block.size <= 2 * size:
+                return np.ndarray(shape, dtype, block), address
+        block, address = memory.allocate((size + size // 4,), _BYTE)
+        array = np.ndarray(shape, dtype, block)
+        self._blocks = [*in_use[-2:], (block, address)]
+        return array, address
 
 
 def _make_room(size: int) -> bool:
