@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from tapeflow.compiler.executable import executable_for
-from tapeflow.compiler.leaks import LeakCheckingTrace
 from tapeflow.compiler.passes import run_passes
 from tapeflow.compiler.passes.bodies import rewrite_bodies
 from tapeflow.compiler.passes.hoisting import constant_values
+from tapeflow.compiler.postponing import PostponingTrace
 from tapeflow.compiler.text_lengths import is_text_length
 from tapeflow.core.backend import backends
 from tapeflow.core.context import listeners
@@ -22,7 +22,7 @@ from tapeflow.kernels.spec import kernel_specs
 _MOST_REPLAYED_STEPS = 32
 
 
-class FirstCall(LeakCheckingTrace):
+class FirstCall(PostponingTrace):
     """Compiles a long loop by itself, as replaying it kernel by kernel would take longer."""
 
     def __init__(self, *, strict: bool) -> None:

@@ -193,7 +193,10 @@ class Jitted:
             returned, outputs = None, [Tensor(y._data, y._dtype) for y in outputs]
             trace.warn_of_leaks(self._name)
             history.plans = [_Compiled(plan, results), *history.plans][:_MOST_PLANS_PER_SIGNATURE]
-            if decision.runs_plan:
+            if decision.runs_plan or trace.awaits_plan:
+                # What holds the old values would keep the plan from overwriting them.
+                trace.writes.clear()
+                outputs.clear()
                 return results.filled(plan.run(tensors, [feed.first for feed in trace.feeds]))
             returned = results.filled(outputs)
         trace.commit()

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tapeflow.compiler.executable import executable_for, executable_for_forms
+from tapeflow.compiler.finiteness import Proof
 from tapeflow.compiler.passes import run_passes
 from tapeflow.compiler.passes.hoisting import hoist
 from tapeflow.core.backend import Backend
@@ -14,10 +15,13 @@ from tapeflow.core.overwriting import Step, can_overwrite
 from tapeflow.core.replay import Replay
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.trace import Trace
+from tapeflow.core.undo import current_undo
 from tapeflow.core.variable import Variable, load_values, store_values
 
 # Up to this many values, a variable's old and new memory take turns, and both stay in cache.
 _LARGEST_COPIED = 1 << 14
+# With fewer values to update, proving that a step needs no undo costs more than copying them.
+_SMALLEST_PROVED = 1 << 20
 
 
 def graph_of(trace: Trace, results: Sequence[Tensor]) -> Graph:
@@ -66,12 +70,14 @@ class Plan:
         self._draws = [feed.draw for feed in trace.feeds]
         preparation, self.graph = hoist(run_passes(graph_of(trace, results)))
         self._prepare = Replay(preparation)([])
+        self._proof: Proof | None = None
         if backend._updates_in_place and not is_general and can_overwrite():
-            self.graph = replace(self.graph, updates=self._updates())
+            self._allow_updates()
         self._executable = self._compiled(backend, load_values(weights)[1])
         # Where no code can be generated, the graph is replayed.
         is_in_place = self.graph.updates and not isinstance(self._executable, Replay)
-        self._step = Step(self._written) if is_in_place else None
+        inspect = self._proof.inspect if self._proof else None
+        self._step = Step(self._written, inspect) if is_in_place else None
         self._bound: _Bound | None = None
 
     def _compiled(self, backend: Backend, weights: list[Tensor]) -> Executable:
@@ -83,14 +89,20 @@ class Plan:
                 return executable_for_forms(self.graph, backend, self._prepare(weights))
         return executable_for(self.graph, backend)
 
-    def _updates(self) -> dict[int, int]:
+    def _allow_updates(self) -> None:
+        """Tell the backend which outputs it may write over which inputs."""
         first = len(self.graph.inputs) - len(self._changing)
         inputs = {variable: place for place, variable in enumerate(self._changing, first)}
-        return {
+        updates = {
             place: inputs[variable]
             for place, variable in enumerate(self._written, self._results)
             if variable in inputs and variable.size > _LARGEST_COPIED
         }
+        if current_undo.get() is None:
+            self.graph = replace(self.graph, updates=updates)
+        elif sum(self.graph.outputs[place].size for place in updates) >= _SMALLEST_PROVED:
+            self._proof = Proof(replace(self.graph, updates=updates), self._written)
+            self.graph = self._proof.graph
 
     def is_current(self) -> bool:
         """Whether the trace's assumptions hold, and the same variables are trainable."""
@@ -113,11 +125,14 @@ class Plan:
         # In the one list, since a value is overwritten only if nothing else holds it.
         changing[:0] = *arguments, *fed
         if self._step is not None:
-            return bound.runner(changing, self._step)
-        outputs = bound.runner(changing)
-        if not self._written:
-            return outputs
-        store_values(self._written, outputs[self._results :])
+            outputs = bound.runner(changing, self._step)
+            if self._proof is not None:
+                self._proof.note_landing()
+        else:
+            outputs = bound.runner(changing)
+            if not self._written:
+                return outputs
+            store_values(self._written, outputs[-len(self._written) :])
         return outputs[: self._results]
 
     def _bind(self) -> tuple[_Bound, list[Tensor]]:

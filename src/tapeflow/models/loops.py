@@ -11,6 +11,7 @@ import numpy as np
 
 from tapeflow.core.dtypes import FLOATS
 from tapeflow.core.tensor import Tensor
+from tapeflow.core.undo import Bounds, current_undo
 from tapeflow.core.variable import Variable, load_values, store_values
 from tapeflow.models.averages import RunningAverages
 from tapeflow.models.callbacks import Callback
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 # From this many values, a look at the weights after each step is worth not keeping a second copy.
 _LARGE_STATE = 1 << 25
+# With more weights, a shape's first step is compiled too, as an eager one holds the state twice.
+_MOST_EAGER_WEIGHTS = 1 << 22
 
 
 Steps: TypeAlias = Objective | OwnSteps
@@ -42,9 +45,13 @@ def evaluate(steps: Steps, feed: Arrays | Stream, count: int | None) -> dict[str
 
 
 class _Undo:
-    """The values from before the last two steps. Tensors are immutable, so they cost no copy."""
+    """The values from before the last two steps. Tensors are immutable, so they cost no copy.
 
-    def __init__(self, steps: Steps) -> None:
+    They do keep a step from being written in place, so it lets go if that is sure to be finite.
+    """
+
+    def __init__(self, steps: Steps, bounds: dict[Variable, tuple[int, Bounds]]) -> None:
+        self._steps, self.bounds = steps, bounds
         self._state: list[Variable] = []
         self._snapshots: deque[list[Tensor]] = deque(maxlen=2)
         self._follow(steps.state())
@@ -55,20 +62,32 @@ class _Undo:
         self._trained = [x for x in self._state if x.trainable and x.dtype in FLOATS]
         self._is_large = sum(variable.size for variable in self._state) > _LARGE_STATE
 
-    def __enter__(self) -> None:
-        if self._is_large and self._snapshots and not self._is_ruined():
-            self._snapshots.clear()
-        self._snapshots.append(load_values(self._state)[1])
-
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+    def _follow_new_writes(self) -> None:
         if self._newly_written:
             self._follow(self._newly_written)
             for snapshot in self._snapshots:
                 snapshot += self._newly_written.values()
             self._newly_written.clear()
+
+    def __enter__(self) -> None:
+        if self._is_large and self._snapshots and not self._is_ruined():
+            self._snapshots.clear()
+        self._snapshots.append(load_values(self._state)[1])
+        self._token = current_undo.set(self)
+
+    def let_go(self, written: Sequence[Variable]) -> None:
+        self._follow_new_writes()
+        may_fail = isinstance(self._steps, OwnSteps) and self._steps.may_refuse_labels()
+        if not may_fail and not set(written).isdisjoint(self._trained):
+            self._snapshots.clear()
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        current_undo.reset(self._token)
+        self._follow_new_writes()
         # Also on Ctrl-C, which may land between two writes of an eager step.
         if failure is not None:
-            store_values(self._state, self._snapshots.pop())
+            if self._snapshots:
+                store_values(self._state, self._snapshots.pop())
             self.repair_weights()
 
     def repair_weights(self) -> bool:
@@ -87,6 +106,7 @@ class Training:
 
     def __init__(self, model: Trainable, steps: Steps, callbacks: Sequence[Callback]) -> None:
         self._model, self._steps, self._callbacks = model, steps, callbacks
+        self._bounds: dict[Variable, tuple[int, Bounds]] = {}
         for callback in callbacks:
             if not isinstance(callback, Callback):
                 raise TypeError(f"fit: expected a tf.callbacks.Callback, got {callback!r}")
@@ -139,7 +159,9 @@ class Training:
         for step, batch in enumerate(source):
             if undo is None:
                 # Not sooner, since a model may make its weights when it first sees data.
-                undo = _Undo(steps)
+                undo = _Undo(steps, self._bounds)
+                if sum(weight.size for weight in self._model.weights) > _MOST_EAGER_WEIGHTS:
+                    steps.warm_up.eager_calls = 0
             self._tell("on_batch_begin", step, {})
             with undo:
                 result: Any = steps.train_step(batch)

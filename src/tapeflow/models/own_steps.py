@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tapeflow.compiler.jit import Jitted
@@ -46,11 +46,15 @@ class Report(NamedTuple):
 class OwnSteps:
     def __init__(self, model: Trainable, objective: Objective) -> None:
         self._model, self._objective = model, objective
-        self._train = Jitted(self._report_training, objective.warm_up)
+        self.warm_up = objective.warm_up
+        self._train = Jitted(self._report_training, self.warm_up)
         self._test = Jitted(self._report_test, objective.test_step.warm_up)
         self._written: dict[Variable, None] = {}
         # The earlier values of the variables that a step has just written for the first time.
         self.newly_written: dict[Variable, Tensor] = {}
+        # The batch under way, and the targets of every step so far.
+        self._data: Any = None
+        self._targets: set[tuple[int, int, int]] = set()
 
     def state(self) -> list[Variable]:
         """Return the variables that `train_step` is known to write, whoever holds them."""
@@ -61,7 +65,19 @@ class OwnSteps:
         return RunningLogs(self._objective)
 
     def train_step(self, batch: Batch) -> Report:
-        return self._checked("fit", self._train, batch.as_data())
+        self._data = batch.as_data()
+        try:
+            return self._checked("fit", self._train, self._data)
+        finally:
+            self._data = None
+
+    def may_refuse_labels(self) -> bool:
+        """Whether the step under way might be undone for its labels, once it has run."""
+        try:
+            self._check("fit", self._data, self._targets)
+        except (LookupError, TypeError, ValueError):
+            return True
+        return False
 
     def test_step(self, batch: Batch) -> Report:
         return self._checked("evaluate", self._test, batch.as_data())
@@ -69,10 +85,13 @@ class OwnSteps:
     def _checked(self, op: str, step: Jitted, data: Any) -> Report:
         """A compiled step cannot look at its labels."""
         report: Report = step(data)
-        for place, goal, classes in report.targets:
+        self._check(op, data, report.targets)
+        return report
+
+    def _check(self, op: str, data: Any, targets: Iterable[tuple[int, int, int]]) -> None:
+        for place, goal, classes in targets:
             labels = taken_apart(data).leaves[place]
             check_labels(op, self._objective.goals[goal].loss, labels, classes)
-        return report
 
     def _report_test(self, data: Any) -> Report:
         return self._report("test_step", data)
@@ -85,6 +104,7 @@ class OwnSteps:
             report = self._when_built(trace, lambda: self._report("train_step", data))
         self.newly_written |= {v: v._value for v in trace.writes if v not in self._written}
         self._written |= dict.fromkeys(trace.writes)
+        self._targets.update(report.targets)
         if outer is None:
             trace.commit()
         return report

@@ -105,7 +105,8 @@ def _exact_parts(stage: AnyStage, updates: Mapping[Buffer, Buffer]) -> list[AnyS
     if result is None:
         return [stage]
     place = next(iter(moved))
-    stored = place._replace(buffer=Buffer(place.buffer.shape, result.dtype))
+    spare = place._replace(buffer=Buffer(place.buffer.shape, result.dtype))
+    stored = next((v for v, x in stage.stores.items() if x is result and v not in moved), spare)
     done = {result: load(stored)}
 
     def from_memory(value: Expression) -> Expression:

@@ -167,6 +167,9 @@ class LoadedImage:
         """Return the outputs. With a `step`, assign its variables and return the rest."""
         # By slot. An array must be held for as long as its address is in use.
         held, table = fixed.copy(), type(fixed_table).from_buffer_copy(fixed_table)
+        for _, _, given in self._updates:
+            if inputs[given]._located is None:
+                _move_to_own_memory(inputs[given])
         _place(inputs, self._inputs, held, table)
         arenas, arena = self._arenas.lease()
         table[ARENA_SLOT] = arena[1]
@@ -267,6 +270,15 @@ class Program(LoadedImage):
         image, user_kernels = compile_graph(graph, target, threads, is_generic=is_generic)
         # Eager calls keep hundreds of generic plans, which must not hold on to memory.
         super().__init__(image, user_kernels, keeps_memory=not is_generic)
+
+
+def _move_to_own_memory(tensor: Tensor) -> None:
+    """Give a value that NumPy made a place to be updated in. One at a time, they take no more."""
+    array = tensor._array()
+    # One that another thread was writing has such a place by now.
+    if tensor._located is None:
+        located = memory.aligned_copy(array)
+        tensor._data, tensor._located = located[0], located
 
 
 def _place(
