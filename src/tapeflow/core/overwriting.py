@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, compress, repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,11 +39,16 @@ class Step(NamedTuple):
     inspect: Callable[[list[Array]], None] | None = None
 
 
+def _wait_for(lock: threading.Lock) -> None:
+    # Both calls are made in C, so that no Ctrl-C leaves it locked for the other readers.
+    calls: list[Callable[[], Any]] = [lock.acquire, lock.release]
+    deque(map(operator.call, calls), maxlen=0)
+
+
 class _BeingWritten(Backend):
     def download(self, buffer: tuple[threading.Lock, Array]) -> Array:
         lock, array = buffer
-        # Two calls in C, so that no Ctrl-C leaves it locked for the other readers.
-        deque(map(operator.call, (lock.acquire, lock.release)), maxlen=0)
+        _wait_for(lock)
         return array
 
 
@@ -139,8 +144,7 @@ def _before_fork() -> None:
     """A child would wait for ever for a step that one of its parent's threads was writing."""
     _forks.append(None)
     for lock in list(_under_way):
-        with lock:
-            pass
+        _wait_for(lock)
 
 
 if hasattr(os, "register_at_fork"):

@@ -65,7 +65,7 @@ def in_place(
     early = [y for i, y in enumerate(outputs) if graph.is_inspected and i not in graph.updates]
     stages = [part for stage in stages for part in _exact_parts(stage, updates)]
     order = _Order(stages)
-    first = [stage for stage in stages if isinstance(stage, HostStage)]
+    first: list[AnyStage] = [stage for stage in stages if isinstance(stage, HostStage)]
     first += [stage for buffer in early for stage in order.writers[buffer]]
     allowed: dict[Buffer, list[_Link]] = {}
     for new, old in updates.items():
@@ -126,7 +126,7 @@ def _exact_parts(stage: AnyStage, updates: Mapping[Buffer, Buffer]) -> list[AnyS
 
 
 def _result_in(values: Iterable[Expression]) -> Expression | None:
-    pending, seen = list(values), set()
+    pending, seen = list(values), set[Expression]()
     while pending:
         if (value := pending.pop()).op == "result":
             return value
@@ -184,9 +184,12 @@ class _Order:
                 break
         return []
 
+    def _only_writer(self, buffer: Buffer) -> Stage | None:
+        writers = self.writers[buffer]
+        return writers[0] if len(writers) == 1 and isinstance(writers[0], Stage) else None
+
     def _link_to(self, target: Buffer, old: Buffer) -> _Link | None:
-        stage, *others = self.writers[target] or [None]
-        if others or not isinstance(stage, Stage) or target.dtype != old.dtype:
+        if (stage := self._only_writer(target)) is None or target.dtype != old.dtype:
             return None
         view = next(view for view in stage.stores if view.buffer is target)
         core = stage.core
@@ -207,8 +210,7 @@ class _Order:
     def _may_precede(self, buffer: Buffer, old: Buffer) -> bool:
         """Whether it is `old`, or that with some parts rewritten."""
         while buffer is not old:
-            writer, *_ = self.writers[buffer] or [None]
-            core = writer.core if isinstance(writer, Stage) else None
+            core = writer.core if (writer := self._only_writer(buffer)) else None
             if not (isinstance(core, Routine) and isinstance(core.kernel, _PATCHING)):
                 return False
             buffer = core.inputs[0].buffer
@@ -217,7 +219,7 @@ class _Order:
     def admit(self, links: Sequence[_Link], first: set[AnyStage]) -> bool:
         """Have each link wait for the other readers of its source, unless that cannot be."""
         readers = [self._readers[link.source] - {link.stage} for link in links]
-        added = []
+        added: list[tuple[AnyStage, Stage]] = []
         for link, others in zip(links, readers, strict=True):
             later = _reached([link.stage], self._waiting)
             if not (later.isdisjoint(first) and later.isdisjoint(others)):

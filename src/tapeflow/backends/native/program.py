@@ -167,9 +167,9 @@ class LoadedImage:
         """Return the outputs. With a `step`, assign its variables and return the rest."""
         # By slot. An array must be held for as long as its address is in use.
         held, table = fixed.copy(), type(fixed_table).from_buffer_copy(fixed_table)
-        for _, _, given in self._updates:
-            if inputs[given]._located is None:
-                _move_to_own_memory(inputs[given])
+        for _, _, place in self._updates:
+            if inputs[place]._located is None:
+                _move_to_own_memory(inputs[place])
         _place(inputs, self._inputs, held, table)
         arenas, arena = self._arenas.lease()
         table[ARENA_SLOT] = arena[1]
