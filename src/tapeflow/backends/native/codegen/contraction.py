@@ -49,6 +49,8 @@ class ContractionKernel:
     # Each column has so many neighbouring lanes, for neighbouring terms. `columns` counts lanes,
     # and `depth` groups of terms. So few columns fill their vectors.
     fold: int = 1
+    # Whether a tile asks for its epilogue's memory before it sums.
+    prefetches_epilogue: bool = False
 
     def emit(self, k: Builder) -> None:
         args = Arguments(k)
@@ -99,6 +101,8 @@ class ContractionKernel:
         last_row = self._height(args) - 1 if self.may_be_short else None
         tile = Tile(args, first_row, self.tile_rows, column, masks, self._is_even, last_row)
         a_rows = tile.row_pointers(self.a)
+        if self.prefetches_epilogue:
+            tile.prefetch(self.epilogue, column // self.fold, len(masks) * lanes // self.fold)
         b_panel = args.at_row(self.b, batch) + panel * self.panel_stride
         terms = math.prod(map(args.size, self.depth)) if self.prefetch_step else 0
         step = args.size(self.prefetch_step)

@@ -112,6 +112,11 @@ class Pointer:
         """Ask for this cache line in the second-level cache. Any address is safe."""
         self.k.call("void", "llvm.prefetch.p0", f"ptr {self.name}", "i32 0", "i32 2", "i32 1")
 
+    def prefetch_now(self, *, is_store: bool) -> None:
+        """Ask for this line in the first-level cache, and for a store take it from other cores."""
+        kind = f"i32 {int(is_store)}"
+        self.k.call("void", "llvm.prefetch.p0", f"ptr {self.name}", kind, "i32 3", "i32 1")
+
     def _masked_load(
         self, kind: str, address: str, address_suffix: str, mask: Vector | None
     ) -> Vector:

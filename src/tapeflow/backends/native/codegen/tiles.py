@@ -1,14 +1,15 @@
 """A block of sums held in registers, which convolutions and matrix products share."""
 
 from collections.abc import Callable, Sequence
-from itertools import chain
+from itertools import chain, product
 
 from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.formula import Epilogue
-from tapeflow.backends.native.codegen.operands import Arguments, Operand, Size
+from tapeflow.backends.native.codegen.operands import POSITION, Arguments, Operand, Size
 from tapeflow.backends.native.codegen.pointers import Pointer
 from tapeflow.backends.native.codegen.values import Int, Vector
 
+LINE_ELEMENTS = 16
 # A costlier epilogue runs in a loop over the rows: written out, it would mostly add compile time.
 _LONGEST_UNROLLED_EPILOGUE = 14
 
@@ -43,6 +44,19 @@ class Tile:
     def row_pointers(self, operand: Operand) -> list[Pointer]:
         first = self._args.at_row(operand, self._first_row)
         return [self._pointer(operand, first, row) for row in range(self._rows)]
+
+    def prefetch(self, epilogue: Epilogue, column: Int, count: int) -> None:
+        """Ask for the lines of `count` columns that the epilogue will touch.
+
+        Stores finish in order, so each would wait in turn for a line that another core holds.
+        """
+        stored = {operand for operand, _ in epilogue.stores}
+        for operand in (x for x in epilogue.operands if x.rows and x.column == 1):
+            if operand.dtype != POSITION:
+                for row, last in product(
+                    self.row_pointers(operand), range(count, 0, -LINE_ELEMENTS)
+                ):
+                    (row + column + (last - 1)).prefetch_now(is_store=operand in stored)
 
     def add_products(
         self, values: Sequence[Pointer], weights: Sequence[Vector], fold: int = 1

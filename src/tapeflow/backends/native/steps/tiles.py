@@ -8,6 +8,7 @@ from tapeflow.backends.native.codegen.deep_contraction import DeepContractionKer
 from tapeflow.backends.native.codegen.depthwise import DepthwiseKernel, Taps
 from tapeflow.backends.native.codegen.operands import Columns, Operand
 from tapeflow.backends.native.codegen.target import Target
+from tapeflow.backends.native.codegen.tiles import LINE_ELEMENTS
 from tapeflow.backends.native.constants import Panels
 from tapeflow.backends.native.stages import Contraction, Depthwise, Stage
 from tapeflow.backends.native.steps.binding import Binding, Step, column_stride
@@ -26,7 +27,6 @@ _SUMS_IN_FLIGHT = 8
 # What may stay in a core's second-level cache beside the other operand.
 _CACHED_BYTES = 256 * 1024
 _CACHED_BATCH_BYTES = 640 * 1024
-_LINE_ELEMENTS = 16
 # A deep contraction's block, with a line of `a` for each term, fits the first-level cache, and its
 # group's sums fit on any thread's stack. Chosen on the filter gradients of 3×3 convolutions.
 _BLOCK_BYTES, _GROUP_BYTES = 20 * 1024, 64 * 1024
@@ -120,9 +120,9 @@ def _plain_step(stage: Stage, cut: _Tiling, binding: Binding, threads: int) -> S
     is_fetched = cut.is_packed and panels_outermost
     prefetch_step = math.ceil(cut.width / (block or cut.tiles)) if is_fetched else 0
     if varies(prefetch_step):
-        ahead = binding.size(computed(min, prefetch_step, _LINE_ELEMENTS))
+        ahead = binding.size(computed(min, prefetch_step, LINE_ELEMENTS))
     else:
-        ahead = prefetch_step if prefetch_step <= _LINE_ELEMENTS else 0
+        ahead = prefetch_step if prefetch_step <= LINE_ELEMENTS else 0
     kernel = ContractionKernel(
         *cut.operands(binding),
         rows=binding.size(cut.rows),
@@ -139,6 +139,8 @@ def _plain_step(stage: Stage, cut: _Tiling, binding: Binding, threads: int) -> S
         may_be_short=varies(cut.rows),
         block_tiles=block,
         fold=cut.fold,
+        # It gains the published models 7% on two threads, and a training step nothing.
+        prefetches_epilogue=cut.is_packed and threads > 1,
     )
     if is_interleaved:
         by_row = [x._replace(view=x.view.permuted((1, 0, 2)), rank=1) for x in cut.accesses]
