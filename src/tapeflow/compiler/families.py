@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,16 +15,17 @@ if TYPE_CHECKING:
 # A size of 0 or 1 changes what ops do, as in broadcasting, so it is never a symbol.
 LEAST_FREE_SIZE = 2
 # A full batch and the short last ones of two datasets are three shapes, and then no more come.
-_FIXED_SHAPES = 3
+# A length that has changed will go on changing, so it waits only for the calls that warm up.
+_FIXED_SHAPES, _FIXED_CALLS = 3, 2
 _MOST_REMEMBERED = 16
 # Each way through a function's branches takes a trace. Further ones are earned by serving shapes.
 _MOST_TRACES, _SHAPES_PER_TRACE = 8, 32
 
 
 def family_key(arguments: Any, tensors: Sequence[Tensor]) -> Hashable:
+    """Return what the calls of a family have in common, but for their tensors' ranks."""
     template = template_of(arguments)
-    kinds = tuple((x.ndim, x._dtype) for x in tensors)
-    return template.structure, signature(template.leaves, []), kinds
+    return template.structure, signature(template.leaves, []), tuple(x._dtype for x in tensors)
 
 
 class Pattern(NamedTuple):
@@ -45,14 +47,16 @@ class Pattern(NamedTuple):
 class Family:
     """Earlier calls only suggest which sizes to leave free. Each new one is held to the guards."""
 
-    def __init__(self) -> None:
+    def __init__(self, ranks: Sequence[int]) -> None:
+        self._is_batch = [axis == 0 for rank in ranks for axis in range(rank)]
         self.plans: list[tuple[Pattern, GeneralPlan]] = []
         self.is_refused = False
         self._seen: list[tuple[int, ...]] = []
-        self._traces = self._served = 0
+        self._calls = self._traces = self._served = 0
 
     def find(self, extents: tuple[int, ...]) -> tuple[GeneralPlan, list[int]] | None:
         """Note a call. Return a plan whose trace holds for it, and the values of its symbols."""
+        self._calls += 1
         if extents not in self._seen:
             self._seen = [extents, *self._seen][:_MOST_REMEMBERED]
         self.plans = [pair for pair in self.plans if pair[1].is_current()]
@@ -65,13 +69,15 @@ class Family:
     def next_pattern(self, extents: tuple[int, ...]) -> Pattern | None:
         """Return the symbols with which to trace a call, if that is worth a try."""
         allowed = _MOST_TRACES + self._served // _SHAPES_PER_TRACE
-        if self.is_refused or len(self._seen) <= _FIXED_SHAPES or self._traces >= allowed:
+        if self.is_refused or len(self._seen) == 1 or self._traces >= allowed:
             return None
         is_free = [
             extent >= LEAST_FREE_SIZE and any(other[axis] != extent for other in self._seen)
             for axis, extent in enumerate(extents)
         ]
-        if not any(is_free):
+        has_length = any(map(operator.gt, is_free, self._is_batch))
+        is_due = len(self._seen) > _FIXED_SHAPES or (has_length and self._calls > _FIXED_CALLS)
+        if not is_due or not any(is_free):
             return None
         self._traces += 1
         # Axes that have moved together, as a cache and its mask do, share a symbol. A call with

@@ -11,21 +11,24 @@ from tapeflow.compiler.signature import Template
 from tapeflow.core.backend import Backend
 from tapeflow.core.engine import execute
 from tapeflow.core.graph import Graph, Node
-from tapeflow.core.sizes import FreeSizeError, holds_symbol
+from tapeflow.core.sizes import FreeSizeError, holds_symbol, key_of
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.varying import Formulas, Point, substituted
 
 # Small sizes take other tiles than large ones, so each symbol may need a few lowerings.
 _MOST_LOWERINGS = 8
+_PRIMES_TRIED = 6
 # In cycles, from MiniLM, MobileNetV2 and ResNet-18: compiling a node when its code is cached, and
-# what general code loses on a call, on an element, and on a product of a matrix or a convolution.
-_NODE_COST = 2_000_000
-_CALL_LOSS, _ELEMENT_LOSS, _PRODUCT_LOSS, _CONVOLUTION_LOSS = 10_000, 0.02, 0.005, 0.03
+# what a general plan loses on a call.
+_NODE_COST, _CALL_LOSS = 2_000_000, 10_000
+# What it loses on a thousand elements, and on a thousand multiplications of each kind.
+_ELEMENT_LOSS, _PRODUCT_LOSS, _CONVOLUTION_LOSS = 20, 5, 30
 
 
 class _Lowering(NamedTuple):
     formulas: Formulas
     plan: Plan
+    loss: int
 
 
 class GeneralPlan:
@@ -50,9 +53,9 @@ class GeneralPlan:
 
         With it comes the count of calls after which a specialized one would have paid for itself.
         """
-        for formulas, plan in itertools.chain(self._lowerings, self._new_lowerings(sizes)):
+        for formulas, plan, loss in itertools.chain(self._lowerings, self._new_lowerings(sizes)):
             if (point := Point(formulas, sizes)).passes_guards():
-                return plan, _NODE_COST * len(plan.graph.nodes) / _loss(plan.graph, point)
+                return plan, _NODE_COST * len(plan.graph.nodes) / point(loss)
         return None
 
     def made_from(self, sizes: Sequence[int]) -> list[Tensor]:
@@ -80,20 +83,25 @@ class GeneralPlan:
             except (FreeSizeError, TypeError):
                 self._is_refused = True
             else:
-                self._lowerings = [*self._lowerings, _Lowering(formulas, plan)]
+                self._lowerings = [*self._lowerings, _Lowering(formulas, plan, _loss(plan.graph))]
                 yield self._lowerings[-1]
 
     def _without_coincidences(self, sizes: Sequence[int]) -> tuple[int, ...]:
-        """Move each size up to a prime of its own. A shortcut that it took would need a guard."""
-        shapes = (y.shape for node in self.trace.nodes for y in node.outputs)
-        taken, example = {n for shape in shapes for n in shape if type(n) is int}, list(sizes)
+        """Move each size up to a prime, at which few extents are equal by chance.
+
+        Lowering would take a shortcut for such a pair, and its guard would let no other size pass.
+        """
+        extents = {key_of(n): n for node in self.trace.nodes for y in node.outputs for n in y.shape}
+
+        def distinct_extents(example: tuple[int, ...]) -> int:
+            return len(set(map(self.trace.numbers_at(example), extents.values())))
+
+        example = tuple(sizes)
         for index, size in enumerate(sizes):
-            prime = next(n for n in itertools.count(size) if n not in taken and _is_prime(n))
-            moved = [*example[:index], prime, *example[index + 1 :]]
-            if self.trace.allows(moved):
-                example = moved
-                taken.add(prime)
-        return tuple(example)
+            primes = itertools.islice(filter(_is_prime, itertools.count(size)), _PRIMES_TRIED)
+            moved = ((*example[:index], prime, *example[index + 1 :]) for prime in primes)
+            example = max(filter(self.trace.allows, moved), key=distinct_extents, default=example)
+        return example
 
 
 def _is_prime(number: int) -> bool:
@@ -106,14 +114,16 @@ def _is_made_from_sizes(node: Node) -> bool:
     return not node.inputs and holds_symbol(attrs)
 
 
-def _loss(graph: Graph, point: Point) -> float:
+def _loss(graph: Graph) -> int:
     """Estimate the cycles that a call takes longer than with code for its own sizes."""
-    loss: float = _CALL_LOSS
+    thousandths = 0
     for node in graph.nodes:
         each = _ELEMENT_LOSS
         if node.op == "BatchMatMul":
-            each += _PRODUCT_LOSS * point(node.inputs["a"].shape[-1])
+            each += (
+                _PRODUCT_LOSS * node.inputs["a"].shape[-2 if node.attrs.get("transpose_a") else -1]
+            )
         elif "filter" in node.inputs:
-            each += _CONVOLUTION_LOSS * point(math.prod(node.inputs["filter"].shape[:-1]))
-        loss += each * sum(point(y.size) for y in node.outputs)
-    return loss
+            each += _CONVOLUTION_LOSS * math.prod(node.inputs["filter"].shape[:-1])
+        thousandths += each * sum(y.size for y in node.outputs)
+    return _CALL_LOSS + thousandths // 1000

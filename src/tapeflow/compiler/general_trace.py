@@ -28,6 +28,8 @@ from tapeflow.core.sizes import Condition, Real, Size, assume, size_of
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.varying import substituted
 
+_OF_SIZES = (__name__, Size.__module__)
+
 
 class _SizeWithValue(Size):
     """Gives its value to a user's code that asks. The trace then holds for that value alone."""
@@ -61,11 +63,11 @@ class _SizeWithValue(Size):
 
 
 def _is_asked_by_user() -> bool:
-    """Whether the nearest caller outside this file and NumPy is not tapeflow's own code."""
+    """Whether the nearest caller outside the code of sizes and NumPy is not tapeflow's own code."""
     frame = sys._getframe(1)
     while frame.f_back is not None:
         module = frame.f_globals.get("__name__", "")
-        if module != __name__ and (package := module.partition(".")[0]) != "numpy":
+        if module not in _OF_SIZES and (package := module.partition(".")[0]) != "numpy":
             return bool(package != "tapeflow")
         frame = frame.f_back
     return True
@@ -83,7 +85,10 @@ class _Guarding(Algebra):
         self.is_open = True
         self.is_pinned = False
 
-    def answer(self, fact: Fact) -> bool:
+    def answer(self, fact: Fact) -> bool | None:
+        # Ops that cannot tell whether sizes are equal take a way that is right for both cases.
+        if fact.relation != ">=" and self.is_open and not _is_asked_by_user():
+            return None
         return fact.holds(self.evaluate(fact.left, self.example))
 
     def require(self, fact: Fact) -> None:
@@ -91,6 +96,9 @@ class _Guarding(Algebra):
             super().require(fact)
 
     def positive_part(self, a: Polynomial) -> Polynomial:
+        # The padding of a strided window comes and goes with a remainder.
+        if any(self.atoms[number].operands for monomial, _ in a for number in monomial):
+            return super().positive_part(a)
         # A guard keeps the formulas plain, and a slice is seldom cut short at only some sizes.
         is_positive = self.evaluate(a, self.example) >= 0
         assume(size_of(self, a if is_positive else poly.scale(a, -1)) >= 0)

@@ -56,7 +56,7 @@ class Generalizer:
     """A function's families of calls."""
 
     def __init__(self) -> None:
-        self._family = functools.lru_cache(MOST_SIGNATURES)(lambda key: Family())
+        self._family = functools.lru_cache(MOST_SIGNATURES)(lambda key, ranks: Family(ranks))
         self._members: OrderedDict[Hashable, _Member] = OrderedDict()
 
     def offer(
@@ -77,7 +77,8 @@ class Generalizer:
             return Offer(member.general.specialized(member.sizes), member.offer.results)
         if any(x._dtype == "string" for x in tensors):
             return None
-        family = self._family((family_key(arguments, tensors), key[1]))
+        ranks = tuple(x.ndim for x in tensors)
+        family = self._family((family_key(arguments, tensors), key[1]), ranks)
         extents = tuple(size for x in tensors for size in x._shape)
         if (found := family.find(extents)) is not None:
             return self._enrolled(key, *found)

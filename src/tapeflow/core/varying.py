@@ -30,6 +30,7 @@ from tapeflow.core.sizes import Symbolic
 
 Result = TypeVar("Result")
 _FORMATTED = re.compile(r"<-?\d+, formula (\d+)>")
+_WIDEST_PADDING = 8
 _PLAIN = frozenset((int, float, bool, str, type(None)))
 
 
@@ -135,10 +136,12 @@ def _quotient(formulas: Formulas, a: int, b: int) -> Any:
 class Varying(Symbolic):
     """An integer that depends on sizes. Arithmetic that cancels them gives an `int`."""
 
-    __slots__ = ("_results", "formulas", "number", "terms", "value")
+    __slots__ = ("_is_many", "_results", "formulas", "number", "terms", "value")
 
     def __init__(self, formulas: Formulas, terms: Polynomial, value: int) -> None:
         self.formulas, self.terms, self.value = formulas, terms, value
+        # Whether a guard has it that it is more than 1.
+        self._is_many = False
         self.number = len(formulas.integers)
         self._results: dict[Hashable, Any] = {}
 
@@ -153,7 +156,13 @@ class Varying(Symbolic):
     def __neg__(self) -> Any:
         return self * -1
 
+    def __pow__(self, power: Any) -> Any:
+        return math.prod([self] * power) if type(power) is int and power >= 0 else self._refuse()
+
     def __abs__(self) -> Any:
+        # The padding of a strided window comes and goes with a remainder.
+        if abs(self.value) < _WIDEST_PADDING and self.terms[0][0][0] >= len(self.formulas.symbols):
+            return computed(abs, self)
         size = self if self.value >= 0 else -self
         _is_at_least(size, 0)
         return size
@@ -171,12 +180,19 @@ class Varying(Symbolic):
         return not self >= other
 
     def __eq__(self, other: Any) -> bool:
-        if not isinstance(other, int | Varying | np.integer):
+        if self is other:
+            return True
+        if type(other) is Varying:
+            return self.value == other.value and self >= other and self <= other
+        # The usual case, which lowering meets thousands of times.
+        if self._is_many and type(other) is int and other != self.value:
+            return False
+        if not isinstance(other, int | np.integer):
             return self._refuse() if isinstance(other, float) else NotImplemented
-        if self.value == typical(other):
-            return self is other or (self >= other and self <= other)
-        if type(other) is not Varying and other in (0, 1):
-            _is_at_least(self, other + (self.value > other))
+        if self.value == other:
+            return self >= other and self <= other
+        if other in (0, 1):
+            self._is_many |= _is_at_least(self, other + (self.value > other)) and other == 1
         return False
 
     def __bool__(self) -> bool:
@@ -237,8 +253,8 @@ def typical(number: int) -> int:
 
 
 def divides(factor: int, number: int) -> bool:
-    """Whether `number` is a multiple of `factor` at all of the plan's sizes."""
-    return typical(number) % typical(factor) == 0 and number % factor == 0
+    """Whether `number` is a multiple of `factor` at all sizes."""
+    return not varies(rest := number % factor) and rest == 0
 
 
 def computed(function: Callable[..., int], *operands: int) -> int:

@@ -9,7 +9,9 @@ import numpy as np
 
 from tapeflow.core.dtypes import Shape
 from tapeflow.core.gradient_registry import Thunks
+from tapeflow.core.sizes import holds_symbol
 from tapeflow.core.tensor import Tensor, TensorSpec, wrap
+from tapeflow.ops import grids
 from tapeflow.ops.arithmetic import maximum
 from tapeflow.ops.creation import ones
 from tapeflow.ops.scattering import unsorted_segment_sum
@@ -18,6 +20,8 @@ from tapeflow.ops.slicing import split
 
 def numbered(shape: Shape, first: int = 0) -> Tensor:
     """Return consecutive integers in `shape`."""
+    if holds_symbol((first, *shape)):
+        return grids.range(first, first + math.prod(shape), dtype="int32").reshape(shape)
     return wrap(np.arange(first, first + math.prod(shape), dtype=np.int32).reshape(shape))
 
 

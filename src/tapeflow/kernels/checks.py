@@ -19,6 +19,7 @@ from tapeflow.core.sizes import (
     same_shape,
     surely,
 )
+from tapeflow.core.varying import Varying
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -27,7 +28,7 @@ def integer(op: str, name: str, value: Any, minimum: int | None = None) -> int:
     try:
         result = operator.index(value)
     except FreeSizeError as error:
-        if not isinstance(error.subject, Size):
+        if not isinstance(error.subject, Size | Varying):
             raise
         result = typing.cast(int, error.subject)
     except TypeError:

@@ -79,7 +79,7 @@ def _axis_phases(slide: Slide) -> list[tuple[slice, slice, Slide]]:
         taps = [tap for tap, offset in offsets.items() if offset % slide.stride == 0]
         last_tap_first = slice(taps[-1], None, -(slide.stride // shared)) if taps else slice(0)
         before = offsets[taps[-1]] // slide.stride if taps else 0
-        count = len(range(start, slide.size, slide.stride))
+        count = -((start - slide.size) // slide.stride)
         back = Slide(slide.outputs, len(taps), 1, slide.dilation // shared, before, count)
         result.append((slice(start, None, slide.stride), last_tap_first, back))
     return result

@@ -24,6 +24,7 @@ from tapeflow.backends.native.stages import (
     TileOutput,
 )
 from tapeflow.backends.native.views import Buffer, View, merged_axes
+from tapeflow.core.varying import typical
 
 # With shorter runs of neighbouring elements, all the buffer's users would waste their vectors.
 _SHORTEST_RUN = 8
@@ -53,7 +54,7 @@ class _Layout(NamedTuple):
         if source != buffer.whole().reshaped(source.shape):
             return None
         runs = [(size, stride) for size, (stride,) in merged_axes(target.shape, [target.strides])]
-        if len(runs) > 1 and runs[-1][0] < _SHORTEST_RUN:
+        if len(runs) > 1 and typical(runs[-1][0]) < _SHORTEST_RUN:
             return None
         return cls(target.with_axes(runs)) if not runs or runs[-1][1] == 1 else None
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tapeflow.backends.native.codegen.operands import POSITION
 from tapeflow.backends.native.constants import Constant, Strided
 from tapeflow.core.dtypes import STORED_DTYPES, Shape
-from tapeflow.core.varying import divides
+from tapeflow.core.varying import typical
 from tapeflow.kernels.striding import Run, run_of
 
 
@@ -97,7 +97,8 @@ class View(NamedTuple):
         for size in reversed(shape):
             if size != 1 and left == 1 and runs:
                 left, stride = runs.pop()
-            if size == 0 or not divides(size, left):
+            # Giving up is right at any size, so only going on needs a guard.
+            if size == 0 or typical(left) % typical(size) or left % size:
                 return None
             axes.append((size, stride))
             left, stride = left // size, stride * size

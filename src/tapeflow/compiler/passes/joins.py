@@ -6,6 +6,7 @@ There it fuses with whatever computes the part, and no longer needs its own trip
 from tapeflow.compiler.passes.matcher import Call, Pass, Rewriter
 from tapeflow.compiler.passes.nodes import ELEMENTWISE
 from tapeflow.core.graph import Node, Value
+from tapeflow.core.varying import typical
 
 # More parts would mostly add code, and narrower ones would waste most of each vector.
 _MOST_PARTS = 8
@@ -18,8 +19,8 @@ move_work_before_joins = Pass()
 
 def _is_worth_splitting(new: Rewriter, join: Node) -> bool:
     (y,), parts = join.outputs, join.inputs.values()
-    are_wide = all(x.dtype == y.dtype and x.shape[-1] >= _NARROWEST_PART for x in parts)
-    is_large = len(parts) <= _MOST_PARTS and y.size >= _FEWEST_ELEMENTS
+    are_wide = all(x.dtype == y.dtype and typical(x.shape[-1]) >= _NARROWEST_PART for x in parts)
+    is_large = len(parts) <= _MOST_PARTS and typical(y.size) >= _FEWEST_ELEMENTS
     return are_wide and is_large and y not in new.constants
 
 

@@ -15,6 +15,7 @@ from tapeflow.core.dtypes import Shape
 from tapeflow.core.graph import Node, Value
 from tapeflow.core.inputs import InputKey
 from tapeflow.core.sizes import same_shape, surely
+from tapeflow.core.varying import typical
 from tapeflow.kernels.checks import axis_indices
 from tapeflow.kernels.shapes import permutation
 from tapeflow.kernels.slicing import slice_bounds, split_sizes
@@ -69,7 +70,7 @@ def _untransposed(new: Rewriter, value: Value, order: Order) -> Value:
 def _is_smaller(value: Value, x: Value) -> bool:
     """A free size counts as large."""
     units, fewer = (sum(surely(n == 1) for n in v.shape) - len(v.shape) for v in (value, x))
-    return units > fewer or value.size < x.size
+    return units > fewer or typical(value.size) < typical(x.size)
 
 
 def _is_undone_later(new: Rewriter, y: Value, order: Order) -> bool:

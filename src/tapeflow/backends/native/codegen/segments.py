@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.formula import Epilogue
-from tapeflow.backends.native.codegen.operands import Arguments, Columns, Operand
+from tapeflow.backends.native.codegen.operands import Arguments, Columns, Operand, Size
 
 _END = -1
 
@@ -22,19 +22,20 @@ class LinkingKernel:
 
     ids: Operand
     links: Operand
-    rows: int
-    segments: int
+    rows: Size
+    segments: Size
 
     def emit(self, k: Builder) -> None:
         args = Arguments(k)
         links = args.pointer(self.links)
-        for position, mask in k.vectors(0, self.segments):
+        rows, segments = args.size(self.rows), args.size(self.segments)
+        for position, mask in k.vectors(0, segments):
             (links + position).store(k.constant(_END, "int32"), mask=mask)
-        for done in k.loop(0, self.rows):
-            row = self.rows - 1 - done
+        for done in k.loop(0, rows):
+            row = rows - 1 - done
             segment = args.at_row(self.ids, row).index()
-            with k.when(k.emit(f"icmp ult {k.index_type} {segment}, {self.segments}")):
-                (links + self.segments + row).store_index((links + segment).index())
+            with k.when(k.emit(f"icmp ult {k.index_type} {segment}, {segments}")):
+                (links + segments + row).store_index((links + segment).index())
                 (links + segment).store_index(row)
 
 
@@ -44,7 +45,7 @@ class SegmentSumKernel:
 
     rows: Operand
     links: Operand
-    segments: int
+    segments: Size
     columns: Columns
     epilogue: Epilogue
 
@@ -64,7 +65,7 @@ class SegmentSumKernel:
                 k.jump_if(k.test(row, "==", _END), done)
                 term = args.load(self.rows, args.at_row(self.rows, row), column, mask)
                 total.value += term.to("float64")
-                cursor.value = (links + self.segments + row).index()
+                cursor.value = (links + args.size(self.segments) + row).index()
                 k.jump_if("true", top)
                 k.place(done)
                 self.epilogue.write(args, outputs, column, mask, total.value.to("float32"))

@@ -23,6 +23,7 @@ from tapeflow.backends.native.lowering.striding import sliced
 from tapeflow.core.dtypes import Array, Shape
 from tapeflow.core.graph import Node, Value
 from tapeflow.core.kernel_registry import KernelConfig
+from tapeflow.core.varying import varies
 from tapeflow.kernels.checks import misfit
 
 
@@ -86,6 +87,8 @@ def checked_offsets(
 def _are_known_inside(schedule: Schedule, indices: Expression, sizes: Shape) -> bool:
     """Whether they are constants in range, or have been clipped to such."""
     view = indices.view
+    if varies(*sizes, *indices.shape):
+        return False
     if view is not None and view.buffer in schedule.sources:
         return _are_known_inside(schedule, schedule.sources[view.buffer], (min(sizes),))
     if indices.op == "minimum" and indices.arguments[0].op == "maximum":

@@ -38,7 +38,7 @@ def packed(schedule: Schedule, a: View, b: View) -> tuple[View, View] | None:
     rows = math.prod(a.shape[rank:-1])
     if any(size > 1 and stride == 0 for size, stride in (*a.axes[:rank], *b.axes[:rank])):
         return None
-    if varies(rows, depth, columns):
+    if varies(rows, depth, columns, schedule.repeats):
         return None
     # One copy serves all the products with the same `b`, such as those of a recurrent layer.
     schedule.rows_met[b] += rows * schedule.repeats

@@ -13,6 +13,7 @@ from tapeflow.backends.native.lowering.windows import PaddedImage, by_phase, pad
 from tapeflow.backends.native.views import Buffer, View, positions
 from tapeflow.core.dtypes import INT32_MIN, Shape
 from tapeflow.core.graph import Value
+from tapeflow.core.varying import varies
 from tapeflow.kernels.morphology import dilation_window
 from tapeflow.kernels.windows import Phase, Window, pool_window
 
@@ -61,9 +62,15 @@ def _lowest(x: Expression) -> float:
     return -math.inf if x.dtype == "float32" else INT32_MIN
 
 
+def _pixels(schedule: Schedule, window: Window) -> View:
+    """Return an image of one channel whose pixels count up from 0."""
+    sizes = [slide.size for slide in window]
+    return positions((1, *sizes, 1)) if varies(*sizes) else schedule.table(pixel_numbers(window))
+
+
 def _pixel_numbers(schedule: Schedule, window: Window, shape: Shape) -> Expression:
     """Return the number of the pixel that each tap sees."""
-    pixels = load(schedule.table(pixel_numbers(window)))
+    pixels = load(_pixels(schedule, window))
     return schedule.broadcast(PaddedImage(schedule, pixels, [window], NO_PIXEL).taps(window), shape)
 
 
@@ -98,7 +105,7 @@ def max_pool_grad(
     window = pool_window("MaxPoolGrad", out.shape, **attrs)
     if _has_separate_windows(window) and _is_small(window):
         return _hand_to_winners(schedule, dy, schedule.view(input), output, window)
-    pixels = schedule.table(pixel_numbers(window))
+    pixels = _pixels(schedule, window)
     winners = _winners(schedule, input, output, window)
 
     padded_dy = padded_for_phases(schedule, dy, window)
@@ -185,9 +192,13 @@ def _zero_uncovered(schedule: Schedule, whole: View, window: Window) -> None:
 
 
 def _per_pixel(schedule: Schedule, totals: Expression, window: Window) -> Expression:
-    return totals.apply(
-        "divide", load(schedule.table(pixel_counts(window)).broadcast(totals.shape))
-    )
+    sizes = [slide.size for slide in window]
+    if varies(*sizes):
+        ones = PaddedImage(schedule, constant(1, "float32", (1, *sizes, 1)), [window])
+        counts = reduce_last(schedule, "sum", ones.taps(window), len(window))
+    else:
+        counts = load(schedule.table(pixel_counts(window)))
+    return totals.apply("divide", schedule.broadcast(counts, totals.shape))
 
 
 def _for_each_tap(image: View, shape: Shape) -> Expression:

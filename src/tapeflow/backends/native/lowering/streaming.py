@@ -8,6 +8,7 @@ from tapeflow.backends.native.fusion import Schedule
 from tapeflow.backends.native.stages import Streaming
 from tapeflow.backends.native.views import Buffer, View
 from tapeflow.core.dtypes import Shape
+from tapeflow.core.varying import varies
 
 # Chosen on Adam steps of dense networks. A smaller matrix stays in cache; more rows repay packing.
 _SMALLEST_STREAMED, _MOST_ROWS = 1 << 18, 128
@@ -22,6 +23,8 @@ def streamed(schedule: Schedule, a: View, b: View, shape: Shape) -> Expression |
     if a.buffer.constant is not None or b.buffer.constant is not None:
         return None
     rows, (depth, columns) = math.prod(a.shape[:-1]), b.shape
+    if varies(rows, depth, columns):
+        return None
     # Where many products share `b`, as in a recurrent layer, one packed copy serves them all.
     has_few_rows = schedule.rows_met[b] + rows <= _MOST_ROWS and 1 in b.strides
     if has_few_rows and _is_large(depth, columns):

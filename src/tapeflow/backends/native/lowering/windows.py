@@ -6,6 +6,7 @@ from tapeflow.backends.native.expressions import Expression, constant, load
 from tapeflow.backends.native.fusion import Schedule
 from tapeflow.backends.native.views import Buffer, View
 from tapeflow.core.dtypes import Shape
+from tapeflow.core.varying import varies
 from tapeflow.kernels.windows import Phase, Slide, Window, phases
 
 
@@ -17,8 +18,8 @@ class PaddedImage:
     ) -> None:
         self._margins = [
             (
-                max(0, *(slide.before for slide in slides)),
-                max(0, *(slide.after for slide in slides)),
+                max(0, *(_margin(slide.before, slide) for slide in slides)),
+                max(0, *(_margin(slide.after, slide) for slide in slides)),
             )
             for slides in zip(*windows, strict=True)
         ]
@@ -49,6 +50,12 @@ def patches_from(origin: View, window: Window) -> View:
     outputs = [(slide.outputs, stride * slide.stride) for slide, stride in steps]
     taps = [(slide.taps, stride * slide.dilation) for slide, stride in steps]
     return origin.with_axes([batch, *outputs, *taps, channels])
+
+
+def _margin(needed: int, slide: Slide) -> int:
+    """Return a border that does not come and go with the remainder of a length that varies."""
+    reach = (slide.taps - 1) * slide.dilation
+    return reach if varies(needed) and needed <= reach else needed
 
 
 def padded_for_phases(

@@ -47,7 +47,7 @@ from tapeflow.backends.native.views import Buffer
 from tapeflow.core.dtypes import STORED_DTYPES
 from tapeflow.core.graph import Graph
 from tapeflow.core.monitoring import KernelProfile
-from tapeflow.core.varying import varies
+from tapeflow.core.varying import divides, varies
 
 
 class Steps(NamedTuple):
@@ -101,7 +101,7 @@ def _describe(stage: Stage, target: Target, threads: int, is_generic: bool) -> S
     # A plain fill gains nothing from knowing its shape, and a padded network has many.
     is_fill = stage.core is None and not loaded_views(stage.stores.values())
     # Only code that knows the length of a ragged row can do without a masked store.
-    is_fill = is_fill and math.prod(stage.shape[-1:]) % target.lanes == 0
+    is_fill = is_fill and divides(target.lanes, math.prod(stage.shape[-1:]))
     binding = Binding(is_generic=is_generic or is_fill)
     views = (*stage.stores, *stage.reads())
     if not binding.is_generic and any(varies(*view.shape, *view.strides) for view in views):

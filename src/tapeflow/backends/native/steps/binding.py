@@ -11,7 +11,7 @@ from tapeflow.backends.native.stages import Stage
 from tapeflow.backends.native.steps.footprints import Footprint
 from tapeflow.backends.native.views import View, merged_axes
 from tapeflow.core.monitoring import KernelProfile
-from tapeflow.core.varying import varies
+from tapeflow.core.varying import typical, varies
 
 # A generator stands for the address of its code.
 Argument = int | View | Generator
@@ -55,7 +55,7 @@ class Binding:
 
     def stride(self, stride: int) -> Size:
         """Like `size`, but strides of 0 and 1 stay in the code: they choose other instructions."""
-        return stride if stride in (0, 1) else self.size(stride)
+        return typical(stride) if stride in (0, 1) else self.size(stride)
 
     def operand(self, view: View, row_rank: int, column: int, depth: Sequence[int] = ()) -> Operand:
         """Describe a view whose first `row_rank` axes are the rows."""

@@ -137,7 +137,8 @@ def reduction_step(stage: Stage, core: Reduction, binding: Binding, lanes: int) 
 def linking_step(stage: Stage, core: Linking, binding: Binding) -> Step:
     (links,), (rows,) = stage.stores, core.ids.shape
     operands = binding.operand(core.ids, 1, 0), binding.operand(links, 0, 1)
-    return Step(LinkingKernel(*operands, rows, stage.shape[0] - rows), binding.arguments, 1, rows)
+    kernel = LinkingKernel(*operands, binding.size(rows), binding.size(stage.shape[0] - rows))
+    return Step(kernel, binding.arguments, 1, rows)
 
 
 def segment_sum_step(stage: Stage, core: SegmentSum, binding: Binding, lanes: int) -> Step:
@@ -145,8 +146,8 @@ def segment_sum_step(stage: Stage, core: SegmentSum, binding: Binding, lanes: in
     kernel = SegmentSumKernel(
         rows=binding.operand(core.rows, 1, column_stride(core.rows, 1)),
         links=binding.operand(core.links, 0, 1),
-        segments=segments,
-        columns=Columns(width, _SEGMENT_BLOCK),
+        segments=binding.size(segments),
+        columns=Columns(binding.size(width), _SEGMENT_BLOCK),
         epilogue=binding.epilogue(stage, 1, 1),
     )
     per_vector = core.rows.shape[0] * _LINK_COST + segments * (kernel.epilogue.formula.cost + 3)
