@@ -168,6 +168,28 @@ def test_overlapping_tiles_update_each_weight_once(is_streamed, monkeypatch):
     assert_same_all_ways(step, [(23, 19), (19, 7)], [True, True])
 
 
+def test_steps_of_changing_shapes_work_in_place():
+    tf.set_jit_mode("auto")
+
+    def train(wrap):
+        w, cache = tf.variable(noise(23, 19)), tf.variable(tf.zeros((40, 19)))
+        optimizer, places = tf.train.adam(0.1), []
+
+        @wrap
+        def step(x, n):
+            optimizer.minimize(lambda: tf.tanh(x @ w).mean())
+            cache.assign(cache.at[n].set((x @ w).sum(0)))
+
+        for rows in range(3, 10):
+            step(noise(rows, 23), number(rows))
+            places.append((address(w), address(cache)))
+        return w, cache, len(set(places[3:]))
+
+    *found, places = train(tf.jit)
+    assert_close(found, list(train(lambda step: step)[:2]), rtol=1e-4, atol=1e-4)
+    assert places == 1
+
+
 def counter():
     x = tf.variable(tf.zeros(SHAPE))
     step = tf.jit(lambda: x.assign_add(1.0) is None)

@@ -79,7 +79,7 @@ class GeneralPlan:
             formulas = Formulas(example)
             try:
                 trace = self.trace.at(formulas.symbols, self._sources)
-                plan = Plan(trace, self._outputs, self._backend, is_general=True)
+                plan = Plan(trace, self._outputs, self._backend)
             except (FreeSizeError, TypeError):
                 self._is_refused = True
             else:

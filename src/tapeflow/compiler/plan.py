@@ -57,9 +57,7 @@ class _Bound(NamedTuple):
 class Plan:
     """Reads the traced variables, runs the graph, and assigns the written ones all at once."""
 
-    def __init__(
-        self, trace: Trace, results: Sequence[Tensor], backend: Backend, *, is_general: bool = False
-    ) -> None:
+    def __init__(self, trace: Trace, results: Sequence[Tensor], backend: Backend) -> None:
         self._changing, weights = _variables_read(trace)
         self._variables = [*self._changing, *weights]
         self._trainable = [variable.trainable for variable in self._variables]
@@ -71,7 +69,7 @@ class Plan:
         preparation, self.graph = hoist(run_passes(graph_of(trace, results)))
         self._prepare = Replay(preparation)([])
         self._proof: Proof | None = None
-        if backend._updates_in_place and not is_general and can_overwrite():
+        if backend._updates_in_place and can_overwrite():
             self._allow_updates()
         self._executable = self._compiled(backend, load_values(weights)[1])
         # Where no code can be generated, the graph is replayed.

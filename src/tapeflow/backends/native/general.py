@@ -5,7 +5,7 @@ only the values of the formulas.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from tapeflow.backends.native.program import LoadedImage
 from tapeflow.backends.native.threads import get_num_threads
 from tapeflow.core.context import listeners
 from tapeflow.core.graph import Graph, Runner
+from tapeflow.core.overwriting import Step
 from tapeflow.core.sizes import FreeSizeError, Symbolic
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.varying import Formulas, Point, Varying, substituted, typical, varies
@@ -51,15 +52,15 @@ class GeneralProgram:
         constants = self._example.constants(weights)
 
         @functools.lru_cache(_MOST_SHAPES)
-        def runner_for(*sizes: int, is_profiled: bool) -> Runner:
+        def runner_for(*sizes: int, is_profiled: bool) -> Callable[..., list[Tensor]]:
             point = Point(self._formulas, sizes)
             if not point.passes_guards():
                 raise ValueError(f"a plan does not hold for the sizes {sizes}")
             return self._loaded(point, self._example).runner(constants)
 
-        def run(inputs: Sequence[Tensor]) -> list[Tensor]:
+        def run(inputs: Sequence[Tensor], step: Step | None = None) -> list[Tensor]:
             sizes = [inputs[position]._shape[axis] for position, axis in self._places]
-            return runner_for(*sizes, is_profiled=listeners.recorder is not None)(inputs)
+            return runner_for(*sizes, is_profiled=listeners.recorder is not None)(inputs, step)
 
         return run
 

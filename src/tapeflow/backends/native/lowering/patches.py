@@ -20,6 +20,7 @@ from tapeflow.core.dtypes import INT32_MAX, Shape
 from tapeflow.core.graph import Graph, Node, Value
 from tapeflow.core.inputs import InputKey
 from tapeflow.core.kernel_registry import KernelConfig
+from tapeflow.core.varying import varies
 
 # The mask and the values must each be this many times smaller than the variable.
 _LEAST_SAVING = 4
@@ -57,6 +58,9 @@ def _as_patch(select: Node, producers: Mapping[Value, Node]) -> Node | None:
         if axis in sources:
             break
         sources[axis], values = node.inputs["indices"], node.inputs["x"]
+    # A patch's strides are part of its code.
+    if varies(*values.shape):
+        return None
     places = _places(out.shape, mask.shape, list(sources))
     is_small = max(math.prod(places), values.size) * _LEAST_SAVING <= out.size <= INT32_MAX
     is_plain = base.shape == out.shape and base.dtype == values.dtype == out.dtype in NUMERIC
