@@ -154,11 +154,10 @@ class Banding:
         )
         return float(np.max(costs))
 
-    def step(self) -> Step:
-        """Return the one step that does the chain's work."""
+    def step(self, workspace: Buffer) -> Step:
+        """Return the one step that does the chain's work. `workspace` is for the caller."""
         steps = [link.step for link in self.links]
         views = [a for step in steps for a in step.arguments if isinstance(a, View)]
-        workspace = Buffer((self.window_bytes // 4 + 1,), "float32")
         others = (v.buffer for v in views if v.buffer not in self.windows)
         whole = list(dict.fromkeys([workspace, *(b for b in others if b.dtype != POSITION)]))
         slots = {buffer: slot for slot, buffer in enumerate([*whole, *self.windows])}

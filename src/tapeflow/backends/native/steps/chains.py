@@ -70,7 +70,7 @@ def chained(steps: Sequence[Step | HostStage], threads: int) -> list[Step | Host
     """Return the steps with each chain replaced by one step."""
     entries = [_Entry(step) for step in steps]
     finder, taken = _Finder(entries, threads), set[_Entry]()
-    result: list[Step | HostStage] = []
+    result: list[Step | HostStage | Banding] = []
     for index, entry in enumerate(entries):
         if entry in taken:
             continue
@@ -82,8 +82,11 @@ def chained(steps: Sequence[Step | HostStage], threads: int) -> list[Step | Host
             result.append(entry.step)
             continue
         taken.update(chain.members, chain.before)
-        result += [*(other.step for other in chain.before), chain.banding.step()]
-    return result
+        result += [*(other.step for other in chain.before), chain.banding]
+    # With one place for all the caller's windows, no other core ever holds their lines.
+    most = max((x.window_bytes for x in result if isinstance(x, Banding)), default=0)
+    workspace = Buffer((most // 4 + 1,), "float32")
+    return [x.step(workspace) if isinstance(x, Banding) else x for x in result]
 
 
 class _Finder:
