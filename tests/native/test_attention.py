@@ -9,6 +9,7 @@ from tapeflow.backends.native.image import compile_graph
 from tapeflow.graphdef.onnx.attention import attention as onnx_attention
 from tests.native.agreement import assert_agrees, step_names
 from tests.native.plans import on_the_host, traced_graph
+from tests.support import assert_close
 
 
 def normal(*shapes):
@@ -113,6 +114,26 @@ def test_each_form_and_its_gradient_are_fused(form):
 @pytest.mark.parametrize("sizes", [(2, 2, 1, 1), (70, 131, 16, 33)], ids=str)
 def test_ragged_sizes(sizes):
     assert_agrees(lambda *xs: [causal(*xs), with_gradients(causal)(*xs)], *inputs(*sizes))
+
+
+def test_keys_that_are_copied_for_many_queries():
+    q, k, v = normal((1, 520, 2, 4), (1, 9, 2, 4), (1, 9, 2, 4))
+    assert_agrees(lambda *xs: plain(*(x.transpose((0, 2, 1, 3)) for x in xs)), q, k, v)
+
+
+@pytest.mark.usefixtures("vector_width")
+def test_small_weights_keep_their_digits():
+    keys = tf.tensor(np.linspace(0, -110, 200, dtype="float32")[:, None])
+    assert_agrees(
+        lambda q, k, v: scores(q, k).softmax() @ v, tf.ones([2, 1]), keys, tf.eye(200), atol=3e-45
+    )
+
+
+def test_changing_lengths():
+    attend = tf.jit(padded, strict=True)
+    for length in (5, 9, 11, 13, 2, 16, 17, 70):
+        xs = inputs(length, length)
+        assert_close(attend(*xs), padded(*xs), rtol=2e-5, atol=2e-5)
 
 
 @pytest.mark.parametrize("form", [padded, guarded_against_nan, with_grouped_heads])

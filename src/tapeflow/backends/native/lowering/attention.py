@@ -6,12 +6,7 @@ from collections.abc import Mapping
 from tapeflow.backends.native.codegen.attention import panel_for
 from tapeflow.backends.native.expressions import Expression, constant, load
 from tapeflow.backends.native.fusion import Schedule
-from tapeflow.backends.native.lowering.attention_regions import (
-    ALONG_KEYS,
-    PRODUCT,
-    Part,
-    scores_side,
-)
+from tapeflow.backends.native.lowering.attention_regions import ALONG_KEYS, PRODUCT, Part
 from tapeflow.backends.native.lowering.reduction import reduce_axes
 from tapeflow.backends.native.lowering.registry import is_elementwise, rule_for
 from tapeflow.backends.native.stages import Attention, Mixing, Scoring, Sweeping
@@ -23,8 +18,9 @@ from tapeflow.core.varying import computed, typical, varies
 
 # The tasks that threads should have to share. They are fewer where each sums into its own result.
 _TASKS, _SUMMING_TASKS = 48, 8
-# With so many panels of queries, it pays to copy each head's keys and values side by side.
-_FEWEST_PANELS_FOR_A_COPY = 4
+# With so many panels of queries, it pays to copy each head's keys and values side by side. Half as
+# many do if the rows lie so far apart that they share few sets of the cache. Chosen on encoders.
+_FEWEST_PANELS_FOR_A_COPY, _CROWDING_STRIDE = 16, 256
 
 
 def attend(schedule: Schedule, part: Part, given: Mapping[Value, Expression]) -> list[Expression]:
@@ -125,7 +121,8 @@ class _Phases:
     def _per_key(self, matrix: View, scores: Shape) -> View:
         """Give a row for each key the axes (*batch, keys, head)."""
         (keys, head), repeats = matrix.shape[-2:], scores[-2] // self._shape[-2]
-        is_reused = typical(self._panels * repeats) >= _FEWEST_PANELS_FOR_A_COPY
+        is_crowded = any(typical(stride) % _CROWDING_STRIDE == 0 for stride in matrix.strides[-2:])
+        is_reused = typical(self._panels * repeats) * (1 + is_crowded) >= _FEWEST_PANELS_FOR_A_COPY
         if is_reused and matrix.strides[-2:] != (head, 1):
             matrix = self._schedule.copy(load(_compact(matrix, 2)))
         matrix = matrix.broadcast((*scores[:-2], keys, head))
@@ -153,7 +150,7 @@ class _Phases:
 
     def _mixing(self, node: Node, stores: dict[View, Expression]) -> Mixing:
         """Return a mix's phase, and add to the `stores` that must come before it."""
-        side = scores_side(node, self._inner)
+        side = self._part.mixes[node]
         weights = self._operand(node.inputs[side], node)
         stores |= self._kept(weights)
         (band,) = self._stored[weights].views()
@@ -180,7 +177,7 @@ class _Phases:
         return whole.permuted([order.index(axis) for axis in range(len(order))])
 
     def _result(self, node: Node, mix: Mixing, result: Expression) -> Expression:
-        schedule, is_swapped = self._schedule, scores_side(node, self._inner) == "b"
+        schedule, is_swapped = self._schedule, self._part.mixes[node] == "b"
         *batch, rows, columns = node.outputs[0].shape
         shape = (*batch, columns, rows) if is_swapped else (*batch, rows, columns)
         if not mix.is_over_keys:

@@ -8,7 +8,7 @@ That holds for the gradient too, which is more of the same.
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from operator import mul
@@ -41,7 +41,8 @@ class Part(NamedTuple):
 
     shape: Shape
     nodes: list[Node]
-    mixes: list[Node]
+    # Each with the name of its operand that is the scores.
+    mixes: dict[Node, str]
 
 
 class _Region(NamedTuple):
@@ -66,11 +67,6 @@ def with_fused_attention(graph: Graph) -> Graph:
     return replace(graph, nodes=list(finder.fused(regions))).pruned() if regions else graph
 
 
-def scores_side(mix: Node, scores: Iterable[Value]) -> str:
-    """Return which of a mix's operands is the scores."""
-    return "a" if mix.inputs["a"] in scores else "b"
-
-
 class _Finder:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -88,10 +84,8 @@ class _Finder:
 
     def _extent_after(self, node: Node) -> tuple[int, int] | None:
         if node.op == PRODUCT:
-            y, depth = (
-                node.outputs[0],
-                node.inputs["a"].shape[-2 if node.attrs.get("transpose_a") else -1],
-            )
+            y, a = node.outputs[0], node.inputs["a"]
+            depth = a.shape[-2 if node.attrs.get("transpose_a") else -1]
             # One query would leave most lanes empty, and its scores are few anyway.
             is_fit = _is_fit(node, depth) and 1 not in y.shape[-2:]
             return (y.size // y.shape[-1], y.shape[-1]) if is_fit else None
@@ -109,11 +103,8 @@ class _Finder:
             (x,), axis = inner, node.attrs.get(ALONG_KEYS[node.op])
             is_last = list(axis_indices(node.op, axis, x.shape)) == [len(x.shape) - 1]
             # Totals are floats, which serve to count too, as a maximum's gradient does.
-            is_count = (
-                x.dtype == "int32"
-                and self._makers[x].op == "Cast"
-                and self._makers[x].inputs["x"].dtype == "bool"
-            )
+            maker = self._makers[x]
+            is_count = maker.op == "Cast" and maker.inputs["x"].dtype == "bool"
             return is_last and _is_scores(x, extent) and (x.dtype == "float32" or is_count)
         if not (_is_move(node) or is_elementwise(node)):
             return False
@@ -168,8 +159,8 @@ class _Finder:
             yield from (self._call(region, mixes), *postponed)
 
     def _call(self, region: _Region, mixes: list[Node]) -> Node:
-        sides = [scores_side(mix, region.makers) for mix in mixes]
-        pending = [mix.inputs[side] for mix, side in zip(mixes, sides, strict=True)]
+        sides = {mix: _scores_side(mix, region.makers) for mix in mixes}
+        pending = [mix.inputs[side] for mix, side in sides.items()]
         inputs = [x for mix in mixes for x in mix.inputs.values() if x not in region.makers]
         nodes: set[Node] = set()
         while pending:
@@ -179,11 +170,14 @@ class _Finder:
             elif maker not in nodes:
                 nodes.add(maker)
                 (inputs if maker.op == PRODUCT else pending).extend(maker.inputs.values())
-        part = Part(region.shape, sorted(nodes, key=self._places.__getitem__), mixes)
+        part = Part(region.shape, sorted(nodes, key=self._places.__getitem__), sides)
         outputs = tuple(mix.outputs[0] for mix in mixes)
-        return Node(
-            ATTENTION, flatten_lists({"xs": [*dict.fromkeys(inputs)]}), {"part": part}, outputs
-        )
+        named = flatten_lists({"xs": [*dict.fromkeys(inputs)]})
+        return Node(ATTENTION, named, {"part": part}, outputs)
+
+
+def _scores_side(mix: Node, region: dict[Value, Node]) -> str:
+    return "a" if mix.inputs["a"] in region else "b"
 
 
 def _is_scores(x: Value, extent: tuple[int, int]) -> bool:
@@ -199,7 +193,7 @@ def _is_mix(node: Node, region: dict[Value, Node], extent: tuple[int, int]) -> b
     """Whether it is a product of the scores, each used once, and of something else."""
     if node.op != PRODUCT or sum(x in region for x in node.inputs.values()) != 1:
         return False
-    side, y = scores_side(node, region), node.outputs[0]
+    side, y = _scores_side(node, region), node.outputs[0]
     x, head = node.inputs[side], y.shape[-1 if side == "a" else -2]
     is_used_once = math.prod(x.shape[:-2]) == math.prod(y.shape[:-2]) and y not in region
     return _is_scores(x, extent) and is_used_once and x.shape[-2] != 1 and _is_fit(node, head)

@@ -13,9 +13,7 @@ from tapeflow.backends.native.views import Buffer, View
 
 def attention_step(stage: Stage, core: Attention, binding: Binding) -> Step:
     (*batch, queries, keys), (out,), panel = core.shape, stage.stores, core.panel
-    rank, layouts = len(batch), iter(core.layouts)
-    bands = _bands(core)
-    totals = core.totals
+    rank, layouts, bands, totals = len(batch), iter(core.layouts), _bands(core), core.totals
 
     def describe(view: View) -> Operand:
         if view in bands:
