@@ -66,7 +66,7 @@ def _draw_page(panels: dict[str, list[Bar]], path: Path) -> None:
     heights = [len(bars) for bars in panels.values()]
     with matplotlib.rc_context(_STYLE):
         inches = _ROW_INCHES * sum(heights) + 0.55 * len(panels) + 0.5
-        page = Figure((8, inches), layout="constrained")
+        page = Figure((8.5, inches), layout="constrained")
         grid = page.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
         legend = {}
         for axes, (title, bars) in zip(grid, panels.items(), strict=True):
@@ -85,7 +85,7 @@ def _draw_panel(axes: Axes, title: str, bars: list[Bar]) -> None:
         colour, outcome = _outcome(bar)
         axes.barh(row, bar.ratio - 1, 0.6, left=1, color=colour, label=outcome)
         text = f"{bar.ratio:.{2 if bar.ratio < 3 else 1}f}×"
-        axes.text(1.08, row, text, ha="right", va="center", transform=axes.get_yaxis_transform())
+        axes.text(1.1, row, text, ha="right", va="center", transform=axes.get_yaxis_transform())
     axes.axvline(1, color=_GREY, linewidth=1)
     axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
     axes.set_yticks(range(len(bars)), [bar.label for bar in bars])

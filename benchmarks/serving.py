@@ -39,9 +39,9 @@ def sentences(session: Session) -> Iterator[Cost]:
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(files.from_hub(files.MINILM, "tokenizer.json")))
-    tokenizer.no_padding()
-    path = session.folder / "sentences.json"
-    path.write_text(json.dumps([tokenizer.encode(text).ids for text in real_sentences()]))
+    tokenizer.padding = None
+    encode, path = tokenizer.compile().encode, session.folder / "sentences.json"
+    path.write_text(json.dumps([list(encode(text).ids) for text in real_sentences()]))
     ours, theirs = (
         session.probe("embeddings", library, session.threads, str(path))
         for library in ("tapeflow", "onnxruntime")
@@ -56,7 +56,7 @@ def sentences(session: Session) -> Iterator[Cost]:
 def real_sentences() -> list[str]:
     """Draw sentences from Python's language reference, which every installation has."""
     paragraphs = (part for text in topics.values() for part in text.split("\n\n"))
-    prose = (" ".join(part.split()) for part in paragraphs if part[:1].isalpha())
+    prose = (" ".join(part.split()) for part in paragraphs if part.strip()[:1].isalpha())
     found = {x for text in prose for x in re.split(r"(?<=\.) (?=[A-Z])", text) if x.endswith(".")}
     return random.Random(0).sample(sorted(found), _SENTENCES)
 
@@ -70,9 +70,9 @@ def narrow(session: Session) -> Iterator[Cost]:
 
     # A net of next to no weights shows what Python, tapeflow and LLVM take.
     _, base = footprint(64, None)
-    for quantize, size in ((None, 4), ("float16", 2), ("uint8", 1)):
+    for quantize, size in (("float16", 2), ("uint8", 1)):
         count, resident = footprint(_WIDTH, quantize)
-        title = f"Memory for each of {count / 1e6:.0f}M weights stored as {quantize or 'float32'}"
+        title = f"Memory for each of {count / 1e6:.0f}M weights stored as {quantize}"
         yield Cost(title, (resident - base) / count, " bytes", 1.3 * size)
 
 

@@ -29,7 +29,7 @@ TITLE = "Against the fastest peer"
 _ONNX = ("openvino", "onnxruntime")
 _IMAGES = (*_ONNX, "litert", "inductor")
 _TRAINING = ("torch", "inductor", "jax")
-_TOKENS = f"DistilGPT-2, {generation.NEW_TOKENS} tokens one at a time"
+_TOKENS = f"DistilGPT-2, {generation.NEW_TOKENS} tokens"
 WORKLOADS = {
     "mobilenet": Workload("MobileNetV2, batch 1", 1.25, _IMAGES, 4),
     "resnet18": Workload("ResNet-18, batch 1", 1.1, _IMAGES, 4),
@@ -37,7 +37,7 @@ WORKLOADS = {
     "minilm": Workload(f"MiniLM, {files.MINILM_TOKENS} tokens", 1.4, _ONNX, 4),
     "gpt2_file": Workload(f"{_TOKENS}, from ONNX", 1.2, ("onnxruntime",), 3),
     "gpt2_jit": Workload(f"{_TOKENS}, under `jit`", 1.2, ("onnxruntime",), 2),
-    # One step of its output, which has 255.
+    # One step of its output: LiteRT rounds as tapeflow does on x86, but not on every CPU.
     "mobilenet_int8": Workload("MobileNetV2 in int8", 1, ("litert",), 4, tolerance=2 / 255),
     # Each product rounds its input by its own range, which amplifies a last bit to nearly as much
     # as quantising changes the result. That is a tenth.
