@@ -172,6 +172,9 @@ def _block_tiles(cut: _Tiling, threads: int) -> int:
 def _is_deep(cut: _Tiling) -> bool:
     """Whether each step of a long depth reads `a` from another cache line, for many tiles."""
     strides = cut.a.strides
+    # Packed strips and one panel are read in order already.
+    if len(cut.depth) == cut.panels == 1 and abs(strides[-1]) < cut.rows:
+        return False
     is_strided = strides[cut.row_rank - 1] == 1 and abs(strides[-1]) >= _LEAST_DEEP_STRIDE
     return is_strided and cut.rows // cut.tile_rows >= _FEWEST_GROUPED and cut.terms >= _LEAST_DEPTH
 
