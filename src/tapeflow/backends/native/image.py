@@ -106,17 +106,17 @@ def compile_graph(
 
     The image is tuned for `threads` threads, and right for any number.
     """
-    return _built(describe_steps(graph, target, threads, is_generic=is_generic), target)
+    return _built(describe_steps(graph, target, threads, is_generic=is_generic), target, threads)
 
 
 def image_of(steps: Steps, target: Target) -> Image:
     """Return the image of steps that call no user's kernel."""
-    return _built(steps, target)[0]
+    return _built(steps, target, 1)[0]
 
 
-def _built(described: Steps, target: Target) -> tuple[Image, list[KernelConfig]]:
+def _built(described: Steps, target: Target, threads: int) -> tuple[Image, list[KernelConfig]]:
     inputs, steps, outputs, updates = described
-    builder = _Builder(inputs, steps, outputs, target.word_bytes)
+    builder = _Builder(inputs, steps, outputs, target.word_bytes, threads)
     calls = list(builder.calls())
     image = Image(
         target=target,
@@ -135,13 +135,19 @@ class _Builder:
     """Gives each buffer a slot or a place in the arena, and each kernel a number."""
 
     def __init__(
-        self, inputs: list[Buffer], steps: list[AnyStep], outputs: list[Buffer], word_bytes: int
+        self,
+        inputs: list[Buffer],
+        steps: list[AnyStep],
+        outputs: list[Buffer],
+        word_bytes: int,
+        threads: int,
     ) -> None:
         self._word_bytes = word_bytes
         self._inputs, self._steps, self._outputs = set(inputs), steps, set(outputs)
         self._lifetimes = lifetimes = _lifetimes(steps)
         in_arena = {b: life for b, life in lifetimes.items() if b.is_in_arena}
-        self._offsets, self.arena_bytes = memory.lay_out_for_each_shape(in_arena)
+        lay_out = memory.lay_out_for_threads if threads > 1 else memory.lay_out_for_each_shape
+        self._offsets, self.arena_bytes = lay_out(in_arena)
         outside = dict.fromkeys(b for b in (*inputs, *lifetimes, *outputs) if b not in in_arena)
         self.slots = {buffer: slot for slot, buffer in enumerate(outside, ARENA_SLOT + 1)}
         self.kernels: dict[Generator, int] = {}

@@ -11,7 +11,7 @@ import mmap
 import operator
 import sys
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tapeflow.core.dtypes import NUMPY_DTYPES, Array, Shape
-from tapeflow.core.varying import Point, computed, formulas_of
+from tapeflow.core.varying import Point, computed, formulas_of, varies
 
 Key = TypeVar("Key", bound=Hashable)
 # An array and its address.
@@ -37,6 +37,9 @@ _LARGEST_ALIGNED = 1 << 22
 # Looking for a larger arena takes a few microseconds, which a plan with a small one would notice.
 _SMALLEST_REPLACED = 1 << 20
 _HUGE_PAGE = 1 << 21
+# The buffers whose places are kept for their size, and all those places. Chosen on the published
+# models, which gain 4% on two threads.
+_SMALLEST_KEPT, _LARGEST_KEPT, _MOST_KEPT = 1 << 13, 1 << 21, 1 << 23
 _BYTE = np.dtype(np.uint8)
 
 
@@ -151,6 +154,27 @@ def lay_out_for_each_shape(lifetimes: Mapping[Key, Lifetime]) -> tuple[dict[Key,
 
     extent = computed(lambda *sizes: layout(*sizes)[1], *formulas.symbols)
     return {key: offset(key) for key in lifetimes}, extent
+
+
+def lay_out_for_threads(lifetimes: Mapping[Key, Lifetime]) -> tuple[dict[Key, int], int]:
+    """Like `lay_out_for_each_shape`, but a buffer that fits the caches follows one of its own size.
+
+    Threads cut both at the same places, so each writes lines that its own core holds.
+    """
+    if any(varies(life.size) for life in lifetimes.values()):
+        return lay_out_for_each_shape(lifetimes)
+    end, room = max((life.last for life in lifetimes.values()), default=0), _MOST_KEPT
+    places, hosts = dict(lifetimes), dict[Key, Key]()
+    busy_until: defaultdict[int, dict[Key, int]] = defaultdict(dict)
+    for key, (size, first, last) in sorted(lifetimes.items(), key=lambda item: item[1].first):
+        if free := [(step, host) for host, step in busy_until[size].items() if step < first]:
+            _, hosts[key] = max(free, key=operator.itemgetter(0))
+            busy_until[size][hosts[key]] = last
+            del places[key]
+        elif _SMALLEST_KEPT <= size <= min(room, _LARGEST_KEPT):
+            places[key], busy_until[size][key], room = Lifetime(size, 0, end), last, room - size
+    offsets, extent = lay_out(places)
+    return {key: offsets[hosts.get(key, key)] for key in lifetimes}, extent
 
 
 class _Gaps:
