@@ -35,8 +35,8 @@ WORKLOADS = {
     "resnet18": Workload("ResNet-18, batch 1", 1.1, _IMAGES, 4),
     "encoder": Workload("Transformer encoder, 512 tokens", 1.4, (*_ONNX, "inductor"), 4),
     "minilm": Workload(f"MiniLM, {files.MINILM_TOKENS} tokens", 1.4, _ONNX, 4),
-    "gpt2_file": Workload(f"{_TOKENS}, from ONNX", 1.2, ("onnxruntime",), 3),
-    "gpt2_jit": Workload(f"{_TOKENS}, under `jit`", 1.2, ("onnxruntime",), 2),
+    "gpt2_file": Workload(f"{_TOKENS}, from ONNX", 1.2, _ONNX, 3),
+    "gpt2_jit": Workload(f"{_TOKENS}, under `jit`", 1.2, _ONNX, 2),
     # One step of its output: LiteRT rounds as tapeflow does on x86, but not on every CPU.
     "mobilenet_int8": Workload("MobileNetV2 in int8", 1, ("litert",), 4, tolerance=2 / 255),
     # Each product rounds its input by its own range, which amplifies a last bit to nearly as much
