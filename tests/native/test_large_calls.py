@@ -9,7 +9,7 @@ import tapeflow as tf
 from tapeflow.backends.native import formulas, recycling
 from tapeflow.backends.native.large_calls import LEFT_TO_NUMPY, _is_numpys
 from tapeflow.core.context import one_off
-from tapeflow.core.engine import large_calls
+from tapeflow.core.small_calls import large_calls
 from tests.native.guards import forget_eager_plans, guarded
 from tests.ops.test_tables import CASES, tensors
 from tests.support import assert_close

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import tapeflow as tf
 from tapeflow.backends.native import image, memory
 from tapeflow.backends.native.codegen.machine import runnable_targets
-from tapeflow.core.engine import large_calls
+from tapeflow.core.small_calls import large_calls
 from tests.native.guards import guarded
 from tests.support import assert_close
 

@@ -14,8 +14,9 @@ def input_name(key: InputKey) -> str:
 def flatten_lists(named: Mapping[str, Any]) -> dict[InputKey, Any]:
     flat: dict[InputKey, Any] = {}
     for name, item in named.items():
-        if isinstance(item, list | tuple):
-            flat.update({(name, position): part for position, part in enumerate(item)})
+        if isinstance(item, (list, tuple)):
+            for position, part in enumerate(item):
+                flat[name, position] = part
         elif item is not None:
             flat[name] = item
     return flat

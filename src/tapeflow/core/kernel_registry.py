@@ -112,11 +112,10 @@ def kernel(
 
 def find_kernel(kernel_name: str) -> KernelConfig:
     """Return the kernel that a call runs: the active backend's, or else `cpu`'s."""
-    memo, entries, active = kernels.memo, kernels.entries, backends.active
+    entries, active = kernels.entries, backends.active
     config = entries.get((kernel_name, active)) or entries.get((kernel_name, "cpu"))
     if config is None:
         raise ValueError(f"run_kernel: {_describe(kernel_name, active)} is not registered")
-    memo.setdefault(active, {})[kernel_name] = config
     return config
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import typing
 from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
 from numbers import Integral
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -18,6 +20,7 @@ if typing.TYPE_CHECKING:
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+_COMPARABLE = int | float | complex | str | bytes | list | tuple | Symbolic
 _PYTHON_DTYPES: dict[type, Any] = {
     bool: "bool",
     int: "int32",
@@ -53,16 +56,12 @@ def _reflected(
     return lambda self, other: find_op()(other, self)
 
 
-def _true_divide(a: Any, b: Any) -> tf.Tensor:
-    from tapeflow.ops.arithmetic import true_divide
+def _private(module: str, name: str) -> Callable[[], Callable[[Any, Any], tf.Tensor]]:
+    """Like `lambda: tf.add`, for an op that has no public name."""
+    return functools.cache(lambda: getattr(import_module(f"tapeflow.ops.{module}"), name))
 
-    return true_divide(a, b)
 
-
-def _floor_divide(a: Any, b: Any) -> tf.Tensor:
-    from tapeflow.ops.arithmetic import floor_divide
-
-    return floor_divide(a, b)
+_true_divide, _floor_divide = (_private("arithmetic", f"{x}_divide") for x in ("true", "floor"))
 
 
 def _joined(first: Any, others: Any) -> list[Any]:
@@ -71,9 +70,7 @@ def _joined(first: Any, others: Any) -> list[Any]:
 
 
 def _is_comparable(other: object) -> bool:
-    return isinstance(
-        other, int | float | complex | str | bytes | list | tuple | Symbolic
-    ) or hasattr(other, "__array__")
+    return isinstance(other, _COMPARABLE) or hasattr(other, "__array__")
 
 
 class TensorMethods:
@@ -87,10 +84,10 @@ class TensorMethods:
     __rsub__ = _reflected(lambda: tf.sub)
     __mul__ = _method(lambda: tf.mul)
     __rmul__ = _reflected(lambda: tf.mul)
-    __truediv__ = _method(lambda: _true_divide)
-    __rtruediv__ = _reflected(lambda: _true_divide)
-    __floordiv__ = _method(lambda: _floor_divide)
-    __rfloordiv__ = _reflected(lambda: _floor_divide)
+    __truediv__ = _method(_true_divide)
+    __rtruediv__ = _reflected(_true_divide)
+    __floordiv__ = _method(_floor_divide)
+    __rfloordiv__ = _reflected(_floor_divide)
     __pow__ = _method(lambda: tf.pow)
     __rpow__ = _reflected(lambda: tf.pow)
     __matmul__ = _method(lambda: tf.matmul)
@@ -120,10 +117,7 @@ class TensorMethods:
 
     __hash__ = object.__hash__
 
-    def __getitem__(self, key: Any) -> tf.Tensor:
-        from tapeflow.ops.subscripts import get_item
-
-        return get_item(typing.cast("tf.Tensor", self), key)
+    __getitem__ = _method(_private("subscripts", "get_item"))
 
     def __iter__(self) -> Iterator[tf.Tensor]:
         x = typing.cast("tf.Tensor", self)

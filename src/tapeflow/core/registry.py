@@ -1,7 +1,7 @@
 """A table of kernels, rules, graph ops or layer classes that knows when it has changed."""
 
 from collections.abc import Hashable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
 Entry = TypeVar("Entry")
@@ -14,7 +14,7 @@ class Registry(Generic[Key, Entry]):
         self.entries: dict[Key, Entry] = {}
         self.version = 0
         # What lookups have worked out from the entries. A change replaces it with an empty one.
-        self.memo: dict[str, dict[str, Entry]] = {}
+        self.memo: dict[str, dict[str, Any]] = {}
 
     def add(self, key: Key, entry: Entry, *, override: bool, description: str) -> None:
         if key in self.entries and not override:

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import compress
-from typing import Any
+from typing import Any, NoReturn
 
 from tapeflow.core.context import listeners
 from tapeflow.core.deferred import Deferred
-from tapeflow.core.dtypes import FLOATS, float_dtype
+from tapeflow.core.dtypes import FLOATS, Shape, float_dtype
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import GradientError
 from tapeflow.core.escapes import Escapes
 from tapeflow.core.gradient_registry import BodyGradConfig, GradConfig, rules
-from tapeflow.core.inputs import InputKey, flatten_lists, regroup_lists
+from tapeflow.core.inputs import InputKey, flatten_lists, input_name, regroup_lists
+from tapeflow.core.recipes import usable_recipes
 from tapeflow.core.tensor import Tensor, TensorSpec
 from tapeflow.core.variable import Variable
 
-# Makes a named tuple in a third of the time that calling its class takes.
-_new = tuple.__new__
 _DIFFERENTIABLE = {*FLOATS, "complex64"}
-_NOTHING_NEEDED = GradConfig("", None)
 
 
 class Entry:
@@ -30,18 +28,18 @@ class Entry:
     `Tape.record` fills in the fields, since an `__init__` would add a Python call to every op.
     """
 
-    __slots__ = ("attrs", "inputs", "output", "rule", "saved", "takes_list", "tracked")
+    __slots__ = ("attrs", "inputs", "output", "rule", "saved", "tracked")
 
     rule: GradConfig
-    inputs: dict[Any, Tensor | TensorSpec]
-    takes_list: bool
+    # Each one's key, shape and dtype, and whether it leads back to a source.
+    inputs: list[tuple[InputKey, Shape, str, bool]]
     attrs: Mapping[str, Any]
-    # The inputs that lead back to a source, with their serial numbers.
-    tracked: list[tuple[InputKey, int]]
+    # The serial numbers of the inputs that do.
+    tracked: list[int]
     # Its serial number. Each of a list of outputs has a spec too, since it may get no gradient.
     output: int | list[tuple[int, TensorSpec]]
-    # The outputs that the rule asked for.
-    saved: Sequence[Tensor]
+    # The inputs that the rule asked for, and then the outputs.
+    saved: list[Tensor]
 
 
 class Tape:
@@ -88,35 +86,31 @@ class Tape:
         if self.escapes:
             self.escapes.note_call(inputs.values(), attrs, result)
         if rule is None:
-            rule = rules.entries.get(name)
-        if rule is not None and rule.grad_func is None:
+            rule = rules.entries.get(name) or _missing_rule(name)
+        if rule.grad_func is None:
             return
-        needs = _NOTHING_NEEDED if rule is None else rule
-        to_save, constant = needs.inputs_to_save, needs.constant_inputs
-        sources, takes_list = self.tracked, False
-        kept: dict[InputKey, Tensor | TensorSpec] = {}
-        tracked = []
+        sources, described, tracked, saved = self.tracked, [], [], []
         for key in inputs:
-            x, input = inputs[key], key
-            if type(key) is tuple:
-                input, takes_list = key[0], True
-            kept[key] = x if input in to_save else _new(TensorSpec, (x._shape, x._dtype))
-            if x._serial in sources and input not in constant:
-                tracked.append((key, x._serial))
+            x, input = inputs[key], key[0] if type(key) is tuple else key
+            if is_tracked := x._serial in sources and input not in rule.constant_inputs:
+                tracked.append(x._serial)
+            if input in rule.inputs_to_save:
+                saved.append(x)
+            described.append((key, x._shape, x._dtype, is_tracked))
         if not tracked:
             return
-        entry, flags = Entry(), needs.outputs_to_save
-        # A missing rule is a fault only if a gradient comes this way.
-        entry.rule = GradConfig(name, None) if rule is None else rule
-        entry.inputs, entry.takes_list = kept, takes_list
-        entry.attrs, entry.tracked = attrs, tracked
+        entry, flags = Entry(), rule.outputs_to_save
+        entry.rule, entry.inputs, entry.attrs = rule, described, attrs
+        entry.tracked, entry.saved = tracked, saved
         if type(result) is list:
             entry.output = [(y._serial, TensorSpec(y._shape, y._dtype)) for y in result]
-            entry.saved = list(compress(result, flags))
+            saved += compress(result, flags)
             sources.update([y._serial for y in result])
         else:
             y: Any = result
-            entry.output, entry.saved = y._serial, (y,) if flags and flags[0] else ()
+            entry.output = y._serial
+            if flags and flags[0]:
+                saved.append(y)
             sources.add(y._serial)
         self.entries.append(entry)
 
@@ -124,7 +118,7 @@ class Tape:
         """Return the tracked tensors that the entries from `start` on read but did not make."""
         read, made = set[int](), set[int]()
         for entry in self.entries[start:]:
-            read.update(serial for _, serial in entry.tracked)
+            read.update(entry.tracked)
             made.update([entry.output] if isinstance(entry.output, int) else dict(entry.output))
         return read - made
 
@@ -162,6 +156,18 @@ def filled_gradient(of: Tensor | TensorSpec, value: float) -> Tensor:
     return run_kernel("Fill", {}, attrs)
 
 
+def _missing_rule(name: str) -> GradConfig:
+    """It is a fault only if a gradient comes this way."""
+
+    def refuse(dy: Any, /, **arguments: Any) -> NoReturn:
+        raise GradientError(
+            f"kernel {name} has no gradient rule. Register one with tf.register_gradient, "
+            "or wrap its input in tf.stop_gradient."
+        )
+
+    return GradConfig(name, refuse)
+
+
 def _accumulate(gradients: dict[int, Tensor], serial: int, dx: Tensor) -> None:
     earlier = gradients.get(serial)
     gradients[serial] = dx if earlier is None else run_kernel("Add", {"a": earlier, "b": dx})
@@ -169,68 +175,69 @@ def _accumulate(gradients: dict[int, Tensor], serial: int, dx: Tensor) -> None:
 
 def _pull_back(entries: list[Entry], gradients: dict[int, Tensor]) -> None:
     """Turn the gradients of each call's outputs into those of its inputs, the last call first."""
+    recipes = usable_recipes(_apply_rule)
     while entries:
         entry = entries.pop()
         output: Any = entry.output
-        if type(output) is int:
-            dy: Any = gradients.pop(output, None)
-        elif type(entry.rule) is BodyGradConfig:
-            _pull_back_through_body(entry, entry.rule, gradients)
+        if type(output) is not int:
+            dxs = _through_several(entry, output, gradients)
+        elif (dy := gradients.pop(output, None)) is None:
             continue
         else:
-            dy = _pop_all(gradients, output)
-        if dy is None:
-            continue
-        name, grad_func, inputs = entry.rule.kernel_name, entry.rule.grad_func, entry.inputs
-        if grad_func is None:
-            raise GradientError(
-                f"kernel {name} has no gradient rule. Register one with tf.register_gradient, "
-                "or wrap its input in tf.stop_gradient."
-            )
-        if entry.takes_list or entry.attrs:
-            thunks: Any = grad_func(dy, *entry.saved, **regroup_lists(inputs), **entry.attrs)
-        elif entry.saved:
-            thunks = grad_func(dy, *entry.saved, **inputs)
-        else:
-            thunks = grad_func(dy, **inputs)
-        if entry.takes_list or type(thunks) is not dict:
-            if not isinstance(thunks, Mapping):
-                raise GradientError(f"the gradient rule of {name} must return a dict of functions")
-            thunks = flatten_lists(thunks)
-        for key, serial in entry.tracked:
-            x, thunk = inputs[key], thunks.get(key)
-            if not callable(thunk):
-                raise GradientError(f"the gradient rule of {name} gives no function for {key!r}")
-            dx = thunk()
-            if not (type(dx) is Tensor and dx._shape == x.shape and dx._dtype == x.dtype in FLOATS):
-                dx = _conformed(name, key, dx, x)
+            dxs = recipes.run(entry, dy) if recipes else _apply_rule(entry, dy, entry.saved)
+        place = 0
+        for dx in dxs:
+            serial, place = entry.tracked[place], place + 1
+            if dx is None:
+                continue
             if serial in gradients:
                 _accumulate(gradients, serial, dx)
             else:
                 gradients[serial] = dx
 
 
-def _pull_back_through_body(
-    entry: Entry, rule: BodyGradConfig, gradients: dict[int, Tensor]
-) -> None:
-    assert isinstance(entry.output, list)
-    dys, wanted = [gradients.pop(serial, None) for serial, _ in entry.output], dict(entry.tracked)
-    if any(dy is not None for dy in dys):
-        found = rule.grad_func(dys, wanted, **regroup_lists(entry.inputs), **entry.attrs)
-        for key, serial in entry.tracked:
-            if key in found:
-                _accumulate(gradients, serial, found[key])
-
-
-def _pop_all(
-    gradients: dict[int, Tensor], outputs: list[tuple[int, TensorSpec]]
-) -> list[Tensor] | None:
+def _through_several(
+    entry: Entry, outputs: list[tuple[int, TensorSpec]], gradients: dict[int, Tensor]
+) -> Iterable[Tensor | None]:
+    """Return the tracked inputs' gradients, for a call with a list of outputs."""
     if gradients.keys().isdisjoint(dict(outputs)):
-        return None
-    return [
-        gradients.pop(serial) if serial in gradients else filled_gradient(spec, 0)
-        for serial, spec in outputs
-    ]
+        return ()
+    dys = [gradients.pop(serial, None) for serial, _ in outputs]
+    if type(entry.rule) is BodyGradConfig:
+        keys = (key for key, _, _, is_tracked in entry.inputs if is_tracked)
+        wanted = dict(zip(keys, entry.tracked, strict=True))
+        inputs = regroup_lists(_given_inputs(entry, iter(entry.saved)))
+        return map(entry.rule.grad_func(dys, wanted, **inputs, **entry.attrs).get, wanted)
+    pairs = zip(dys, outputs, strict=True)
+    filled = [filled_gradient(spec, 0) if dy is None else dy for dy, (_, spec) in pairs]
+    return _apply_rule(entry, filled, entry.saved)
+
+
+def _apply_rule(entry: Entry, dy: Tensor | list[Tensor], saved: list[Tensor]) -> Iterator[Tensor]:
+    """Yield the gradient of each tracked input."""
+    name, values = entry.rule.kernel_name, iter(saved)
+    inputs = _given_inputs(entry, values)
+    assert entry.rule.grad_func is not None
+    thunks = entry.rule.grad_func(dy, *values, **regroup_lists(inputs), **entry.attrs)
+    if type(thunks) is not dict and not isinstance(thunks, Mapping):
+        raise GradientError(f"the gradient rule of {name} must return a dict of functions")
+    flat = flatten_lists(thunks)
+    for key, shape, dtype, is_tracked in entry.inputs:
+        if is_tracked:
+            if not callable(thunk := flat.get(key)):
+                raise GradientError(f"the gradient rule of {name} gives no function for {key!r}")
+            dx = thunk()
+            fits = type(dx) is Tensor and dx._shape == shape and dx._dtype == dtype in FLOATS
+            yield dx if fits else _conformed(name, key, dx, inputs[key])
+
+
+def _given_inputs(entry: Entry, saved: Iterator[Tensor]) -> dict[InputKey, Tensor | TensorSpec]:
+    """Return the inputs as a rule gets them: their values only if it asked for those."""
+    names = entry.rule.inputs_to_save
+    return {
+        key: next(saved) if input_name(key) in names else TensorSpec(shape, dtype)
+        for key, shape, dtype, _ in entry.inputs
+    }
 
 
 def _conformed(name: str, key: InputKey, dx: Any, x: Tensor | TensorSpec) -> Tensor:

@@ -5,13 +5,13 @@ import math
 from tapeflow.core.dtypes import Shape
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.gradient_registry import Thunks, declare_constant, gradient
+from tapeflow.core.remembering import remembered
 from tapeflow.core.tensor import Tensor, TensorSpec
 from tapeflow.gradients.shapes import untranspose
 from tapeflow.kernels.checks import Axes, axis_indices
 from tapeflow.ops.logic import where
 from tapeflow.ops.operands import with_dtype
 from tapeflow.ops.scans import cumprod
-from tapeflow.ops.shapes import broadcast_to
 
 declare_constant("ArgMax", "ArgMin", "All", "Any")
 
@@ -25,8 +25,9 @@ def sum_grad(dy: Tensor, x: TensorSpec, *, axis: Axes = None, keep_dims: bool = 
 
 @gradient("Mean")
 def mean_grad(dy: Tensor, x: TensorSpec, *, axis: Axes = None, keep_dims: bool = False) -> Thunks:
-    count = math.prod(x.shape[index] for index in axis_indices("mean", axis, x.shape))
-    return {"x": lambda: broadcast_to(with_kept_axes(dy, x.shape, axis) / count, x.shape)}
+    count = math.prod(map(x.shape.__getitem__, axis_indices("mean", axis, x.shape)))
+    share = with_kept_axes(dy, x.shape, axis) / count
+    return {"x": lambda: run_kernel("BroadcastTo", {"x": share}, {"shape": x.shape})}
 
 
 @gradient("Prod", save=["x"])
@@ -50,10 +51,15 @@ def min_grad(
 
 def with_kept_axes(reduced: Tensor, shape: Shape, axis: Axes) -> Tensor:
     """Put the reduced axes back with size 1, so that the tensor broadcasts to `shape`."""
-    if not reduced.shape:
+    if len(reduced._shape) in (0, len(shape)):
         return reduced
+    return run_kernel("Reshape", {"x": reduced}, {"shape": _kept_shape(shape, axis)})
+
+
+@remembered
+def _kept_shape(shape: Shape, axis: Axes) -> Shape:
     axes = axis_indices("gradient", axis, shape)
-    return reduced.reshape([1 if index in axes else size for index, size in enumerate(shape)])
+    return tuple(1 if index in axes else size for index, size in enumerate(shape))
 
 
 def _share_among_ties(dy: Tensor, y: Tensor, x: Tensor, axis: Axes) -> Tensor:

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
+from tapeflow.core.dtypes import Shape
+from tapeflow.core.engine import run_kernel
 from tapeflow.core.gradient_registry import Thunks, declare_constant, gradient
+from tapeflow.core.remembering import remembered
 from tapeflow.core.sizes import surely
 from tapeflow.core.tensor import Tensor, TensorSpec
 from tapeflow.gradients.broadcasting import unbroadcast
@@ -13,7 +16,7 @@ declare_constant("BroadcastArgs")
 
 @gradient("Reshape")
 def reshape_grad(dy: Tensor, x: TensorSpec, *, shape: Sequence[int]) -> Thunks:
-    return {"x": lambda: dy.reshape(x.shape)}
+    return {"x": lambda: run_kernel("Reshape", {"x": dy}, {"shape": x.shape})}
 
 
 @gradient("ExpandDims")
@@ -23,7 +26,12 @@ def expand_dims_grad(dy: Tensor, input: TensorSpec, *, dim: int | None = 0) -> T
 
 @gradient("Transpose")
 def transpose_grad(dy: Tensor, x: TensorSpec, *, perm: Sequence[int] | None = None) -> Thunks:
-    return {"x": lambda: untranspose(dy, permutation(x.shape, perm))}
+    return {"x": lambda: run_kernel("Transpose", {"x": dy}, {"perm": _inverse(x.shape, perm)})}
+
+
+@remembered
+def _inverse(shape: Shape, perm: Sequence[int] | None) -> Shape:
+    return tuple(map(permutation(shape, perm).index, range(len(shape))))
 
 
 def untranspose(y: Tensor, order: Sequence[int]) -> Tensor:

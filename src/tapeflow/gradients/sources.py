@@ -45,7 +45,8 @@ class Recording:
     def __init__(self, op: str, f: Callable[[Any], Any], x: Any) -> None:
         self._op, self.inputs = op, Nest.of(x)
         # Each source gets its own identity, apart from any use of the same tensor by a closure.
-        self.sources, tape = list[Tensor](), Tape()
+        self.sources: list[Tensor] = []
+        tape = Tape()
         for leaf in self.inputs.leaves:
             self.sources.append(source := _source(operand(op, leaf, NUMBERS)))
             tape.watch(source)
@@ -75,7 +76,9 @@ class Recording:
 
 def _source(x: Tensor) -> Tensor:
     mask = mask_of(x)
-    return clone(x) if mask is None else attach_mask(clone(x), mask)
+    is_followed = type(x) is not Tensor or listeners.tapes or listeners.trace
+    source = clone(x) if is_followed else Tensor(x._data, x._dtype, x._located)
+    return source if mask is None else attach_mask(source, mask)
 
 
 def _origin(leaf: Any) -> Variable | None:
@@ -99,20 +102,22 @@ def run_on(op: str, tape: Tape, f: Callable[[], Any]) -> Nest:
     try:
         listeners.tapes = (*outer, tape)
         result = Nest.of(f())
-        for y in result.leaves:
+        for place, y in enumerate(result.leaves):
             if not isinstance(y, Tensor):
                 raise TypeError(f"{op}: the function must return a tensor, got {type(y).__name__}")
-        leaves = [clone(y) if isinstance(y, Variable) else y for y in result.leaves]
-        return Nest(result.structure, leaves)
+            if isinstance(y, Variable):
+                result.leaves[place] = clone(y)
+        return result
     finally:
         listeners.tapes = outer
 
 
 def seed_for(op: str, name: str, like: Tensor, given: TensorLike | None) -> Tensor:
     """Return `given` as a gradient for `like`; by default, ones."""
-    if given is None:
-        return filled_gradient(like, 1)
     dtype = float_dtype(like.dtype)
+    if given is None:
+        is_plain = not like.shape and listeners.trace is None
+        return Tensor(np.array(1, dtype), dtype) if is_plain else filled_gradient(like, 1)
     seed = cast(as_tensor(op, given, dtype), dtype)
     if seed.shape != like.shape:
         raise ShapeError(f"{op}: {name} has shape {seed.shape}, but must have shape {like.shape}")

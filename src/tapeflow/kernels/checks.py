@@ -40,8 +40,10 @@ def integer(op: str, name: str, value: Any, minimum: int | None = None) -> int:
 
 def integers(op: str, name: str, values: Any, minimum: int | None = None) -> tuple[int, ...]:
     """Return a sequence of integers, or a single one, as a tuple."""
-    items = values.tolist() if hasattr(values, "tolist") else values
-    items = items if isinstance(items, (tuple, list, range)) else (items,)
+    items = values
+    if type(items) is not tuple:
+        items = values.tolist() if hasattr(values, "tolist") else values
+        items = items if isinstance(items, (tuple, list, range)) else (items,)
     try:
         result = tuple(map(operator.index, items))
     except FreeSizeError:
@@ -92,6 +94,8 @@ def axis_indices(op: str, axes: Axes, shape: Shape) -> tuple[int, ...]:
     """Return `axes` sorted and counted from the front. None stands for all of them."""
     if axes is None:
         return tuple(range(len(shape)))
+    if type(axes) is int:
+        return (axis_index(op, axes, shape),)
     if type(axes) is tuple and _are_in_order(axes, len(shape)):
         return axes
     result = sorted([axis_index(op, axis, shape) for axis in integers(op, "axis", axes)])

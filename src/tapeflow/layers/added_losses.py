@@ -91,9 +91,10 @@ def own_ledger(keeps: Literal["latest", "all", "none"]) -> Iterator[Ledger]:
 
 def begin_call(layer: Layer) -> None:
     """Note that the program, and not another layer, calls `layer`."""
-    _thread.outermost = weakref.ref(layer), id(listeners.trace)
+    trace = listeners.trace
+    _thread.outermost = weakref.ref(layer), id(trace)
     _thread.ledger.forget(layer)
-    if (script := _script()) is not None:
+    if trace is not None and (script := _script()) is not None:
         script.events.append((weakref.ref(layer), None))
 
 

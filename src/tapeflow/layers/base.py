@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol, SupportsIndex, TypeVar, Unpack, over
 
 from tapeflow.core.context import listeners, unobserved
 from tapeflow.core.edits import Editable, following, is_built_in
-from tapeflow.core.masks import lost_masks, mask_of, operators_keep_masks
+from tapeflow.core.masks import live_masks, lost_masks, mask_of, operators_keep_masks
 from tapeflow.core.names import snake_case
 from tapeflow.core.tensor import Tensor, TensorLike, as_tensor
 from tapeflow.core.variable import Variable, assign_together
@@ -207,7 +207,7 @@ class Layer(Editable):
         Returns:
             The output's mask or None, or a list of those for several outputs.
         """
-        if not self.supports_masking:
+        if mask is None or not self.supports_masking:
             return None
         return mask[0] if isinstance(mask, list) else mask
 
@@ -318,6 +318,11 @@ class Layer(Editable):
         Returns:
             A tensor for tensors and a placeholder for placeholders, or a list of several.
         """
+        is_usual = type(inputs) is Tensor and mask is None and not keywords
+        if is_usual and self.built and not self._takes_list and listeners.trace is None:
+            # One tensor, in eager code. A small call would spend most of its time on the rest.
+            self._check_shape(inputs._shape, keywords)
+            return self._apply([inputs], False, training, None, keywords)
         is_list = self._is_list_of_inputs(inputs)
         items = list(inputs) if is_list else [inputs]
         if any(isinstance(item, SymbolicTensor) for item in items):
@@ -346,7 +351,8 @@ class Layer(Editable):
         mask: Any,
         keywords: dict[str, Any],
     ) -> Any:
-        masks = input_masks(self.name, tensors, is_list, mask)
+        has_masks = mask is not None or live_masks
+        masks = input_masks(self.name, tensors, is_list, mask) if has_masks else None
         inputs = tensors if is_list else tensors[0]
         mask = None if masks is None else masks if is_list else masks[0]
         if (is_outer_training := _is_training.get()) is None:
@@ -357,7 +363,7 @@ class Layer(Editable):
             keywords["training"] = training
         if "mask" in declared:
             keywords["mask"] = mask
-        is_users = self._has_users_call() and not self._has_makers_masks
+        is_users = not self._has_makers_masks and self._has_users_call()
         ended = masks and ended_masks.get()
         token, keeping = _is_training.set(training), operators_keep_masks.set(is_users)
         try:
@@ -369,8 +375,9 @@ class Layer(Editable):
             outputs = list(outputs)
         if self._activity_regularizer is not None:
             added_losses.note_activity(self, self._activity_regularizer, outputs)
-        keeps_others = not (is_users and self._decides_mask())
-        outputs = self._with_masks(outputs, self.compute_mask(inputs, mask), tensors, keeps_others)
+        if (new_mask := self.compute_mask(inputs, mask)) is not None or live_masks:
+            keeps_others = not (is_users and self._decides_mask())
+            outputs = self._with_masks(outputs, new_mask, tensors, keeps_others)
         if masks is not None:
             self._check_mask_is_kept(masks, outputs, is_used_inside=ended != ended_masks.get())
         if lost_masks:

@@ -30,7 +30,8 @@ def axis_setting(layer: str, name: str, axes: int | Sequence[int]) -> int | tupl
 
 def known_size(layer: str, shape: OpenShape, axis: int, built_for: int | None = None) -> int:
     """Return the size that the layer's weights depend on."""
-    inner_axes(layer, axis, shape)
+    if not (type(axis) is int and 0 < abs(axis) < len(shape)):
+        inner_axes(layer, axis, shape)
     size = shape[axis]
     if size is None:
         raise ShapeError(

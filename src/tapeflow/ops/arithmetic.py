@@ -11,7 +11,7 @@ from tapeflow.core.errors import DTypeError, ShapeError
 from tapeflow.core.sizes import FreeSizeError, Size, assume_same_shape
 from tapeflow.core.tensor import Tensor, TensorLike
 from tapeflow.ops.logic import where
-from tapeflow.ops.operands import broadcast_pair, numeric_operand, with_dtype
+from tapeflow.ops.operands import broadcast_pair, check_broadcast, numeric_operand, with_dtype
 
 
 def add(a: TensorLike, b: TensorLike) -> Tensor:
@@ -245,13 +245,16 @@ def _fractional(
 def _numbers(
     op: str, a: TensorLike, b: TensorLike, allowed: Sequence[str] = REALS
 ) -> dict[str, Tensor]:
-    # The two usual cases need no checks.
+    # The usual cases come first: float32 with its like, and with a number.
     if type(a) is Tensor and a._dtype == "float32":
-        try:
-            if type(b) is Tensor and b._dtype == "float32" and a._shape == b._shape:
-                return {"a": a, "b": b}
-        except FreeSizeError:
-            pass
+        if isinstance(b, Tensor) and b._dtype == "float32":
+            try:
+                if a._shape == b._shape:
+                    return {"a": a, "b": b}
+            except FreeSizeError:
+                pass
+            check_broadcast(op, a._shape, b._shape)
+            return {"a": a, "b": b}
         if is_modest_number(b):
             return {"a": a, "b": Tensor(np.array(b, FLOAT32), "float32")}
     inputs = broadcast_pair(op, a, b, allowed)

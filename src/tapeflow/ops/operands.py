@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from tapeflow.core.arrays import is_modest_number
-from tapeflow.core.dtypes import FLOAT32, FLOATS, NUMBERS, REALS, upcast
+from tapeflow.core.dtypes import FLOAT32, FLOATS, NUMBERS, REALS, Shape, upcast
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import DTypeError
+from tapeflow.core.remembering import remembered
 from tapeflow.core.sizes import Size, Symbolic, holds_symbol, same_shape
 from tapeflow.core.tensor import Tensor, TensorLike, as_tensor
 from tapeflow.kernels.checks import broadcast_shape
@@ -25,6 +26,8 @@ def operand(op: str, x: TensorLike, allowed: Sequence[str] = REALS) -> Tensor:
 
 def numeric_operand(op: str, x: TensorLike, allowed: Sequence[str] = REALS) -> Tensor:
     """Like `operand`, with bools counted as int32."""
+    if type(x) is Tensor and x._dtype == "float32" in allowed:
+        return x
     tensor = operand(op, x, allowed)
     return with_dtype(tensor, "int32") if tensor._dtype == "bool" else tensor
 
@@ -92,8 +95,13 @@ def broadcast_pair(
     """Return the inputs of a binary kernel: of one dtype, and of shapes that broadcast."""
     a, b = promote(op, a, b, allowed)
     if a._shape and b._shape and not same_shape(a._shape, b._shape):
-        broadcast_shape(op, a=a.shape, b=b.shape)
+        check_broadcast(op, a._shape, b._shape)
     return {"a": a, "b": b}
+
+
+@remembered
+def check_broadcast(op: str, a: Shape, b: Shape) -> None:
+    broadcast_shape(op, a=a, b=b)
 
 
 def _meeting(op: str, value: TensorLike, dtype: str) -> Tensor:

@@ -6,9 +6,10 @@ from typing import Any
 
 from tapeflow.core.arrays import to_array
 from tapeflow.core.context import listeners
-from tapeflow.core.dtypes import NUMBERS, joined_dtype
+from tapeflow.core.dtypes import NUMBERS, Shape, joined_dtype
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import ShapeError
+from tapeflow.core.remembering import remembered
 from tapeflow.core.sizes import assume_same_shape, is_empty, maximum, surely
 from tapeflow.core.tensor import Tensor, TensorLike, as_tensor
 from tapeflow.core.user_warnings import warn_user
@@ -26,6 +27,8 @@ from tapeflow.ops.logic import where
 from tapeflow.ops.operands import operand, with_dtype
 from tapeflow.ops.positions import Window, varies
 from tapeflow.ops.results import kernel_results
+
+_slice_bounds = remembered(slice_bounds)
 
 
 def slice(
@@ -51,7 +54,8 @@ def slice(
     x = as_tensor("slice", x)
     if listeners.trace is not None and (moved := _moving_slice(x, begin, size)) is not None:
         return moved
-    starts, sizes = slice_bounds(x.shape, begin, size)
+    lengths = None if size is None else integers("slice", "size", size, minimum=-1)
+    starts, sizes = _slice_bounds(x._shape, integers("slice", "begin", begin, minimum=0), lengths)
     return run_kernel("Slice", {"x": x}, {"begin": starts, "size": sizes})
 
 
@@ -170,11 +174,15 @@ def concat(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """
     parts = _parts("concat", tensors)
     axis = axis_index("concat", axis or 0, parts[0].shape)
-    first, *others = ((x.ndim, *x.shape[:axis], *x.shape[axis + 1 :]) for x in parts)
-    if not all(assume_same_shape(first, other) for other in others):
-        shapes = [x.shape for x in parts]
-        raise ShapeError(f"concat: shapes {shapes} may differ only along axis {axis}")
+    _check_joinable(axis, *[x._shape for x in parts])
     return run_kernel("Concat", parts, {"axis": axis})
+
+
+@remembered
+def _check_joinable(axis: int, *shapes: Shape) -> None:
+    first, *others = ((len(shape), *shape[:axis], *shape[axis + 1 :]) for shape in shapes)
+    if not all(assume_same_shape(first, other) for other in others):
+        raise ShapeError(f"concat: shapes {list(shapes)} may differ only along axis {axis}")
 
 
 def split(x: TensorLike, num_or_size_splits: int | Sequence[int], axis: int = 0) -> list[Tensor]:
@@ -234,6 +242,8 @@ def _parts(op: str, tensors: Sequence[TensorLike]) -> list[Tensor]:
     if not tensors:
         raise ShapeError(f"{op}: got no tensors")
     parts = [as_tensor(op, x) for x in tensors]
+    if len({x._dtype for x in parts}) == 1:
+        return parts
     dtype = joined_dtype(
         op, [x.dtype for x in parts if not is_empty(x.shape)] or [x.dtype for x in parts]
     )

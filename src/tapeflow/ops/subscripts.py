@@ -10,6 +10,7 @@ import numpy as np
 from tapeflow.core.dtypes import Array, Shape
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import ShapeError
+from tapeflow.core.remembering import remembered
 from tapeflow.core.sizes import Size, assume, holds_symbol
 from tapeflow.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from tapeflow.kernels.checks import axis_index, broadcast_shape, check_rank, integer
@@ -24,6 +25,7 @@ _Basic: TypeAlias = int | slice | None
 _Entry: TypeAlias = _Basic | EllipsisType | Tensor | Array
 _Default = TypeVar("_Default", int, None)
 _WHOLE = slice(None)
+_BOUND_TYPES = frozenset((int, type(None)))
 
 
 class Subscript(NamedTuple):
@@ -43,9 +45,11 @@ def get_item(x: Tensor, key: Any) -> Tensor:
 
     `jit` can compile it unless a mask, or the length of a slice, depends on data.
     """
+    if (plain := _plain(key)) is not None:
+        return run_kernel("StridedSlice", {"x": x}, _plain_slice(x._shape, plain))
     basic, arrays, windows, destination = parse(key, x.shape)
     if not (arrays or windows) or not all(map(_is_whole, basic)):
-        x = _sliced(x, basic)
+        x = run_kernel("StridedSlice", {"x": x}, _slice_attrs(basic))
     for axis, window in windows.items():
         x = gather(x, window.positions(), axis)
     return _gathered(x, arrays, destination) if arrays else x
@@ -227,7 +231,27 @@ def _true_places(mask: Tensor | Array, axis: int, shape: Shape) -> list[Tensor]:
     return unstack(where(mask if mask.ndim else mask.reshape((1,))), 1)
 
 
-def _sliced(x: Tensor, basic: list[_Basic]) -> Tensor:
+def _plain(key: Any) -> tuple[Any, ...] | None:
+    """Return a key of only Python's integers, slices of them, None and `...`, in hashable form."""
+    entries = []
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is slice:
+            item = item.start, item.stop, item.step
+            if not _BOUND_TYPES.issuperset(map(type, item)):
+                return None
+        elif type(item) is not int and item is not None and item is not Ellipsis:
+            return None
+        entries.append(item)
+    return tuple(entries)
+
+
+@remembered
+def _plain_slice(shape: Shape, entries: tuple[Any, ...]) -> dict[str, Any]:
+    key = tuple(slice(*item) if type(item) is tuple else item for item in entries)
+    return _slice_attrs(parse(key, shape).basic)
+
+
+def _slice_attrs(basic: list[_Basic]) -> dict[str, Any]:
     begin, end, strides = [0] * len(basic), [0] * len(basic), [1] * len(basic)
     masks = dict.fromkeys(("begin_mask", "end_mask", "new_axis_mask", "shrink_axis_mask"), 0)
     for place, item in enumerate(basic):
@@ -241,8 +265,7 @@ def _sliced(x: Tensor, basic: list[_Basic]) -> Tensor:
             masks["end_mask"] |= (item.stop is None) << place
             begin[place], end[place] = bound(item.start, 0), bound(item.stop, 0)
             strides[place] = bound(item.step, 1)
-    attrs = {"begin": tuple(begin), "end": tuple(end), "strides": tuple(strides), **masks}
-    return run_kernel("StridedSlice", {"x": x}, attrs)
+    return {"begin": tuple(begin), "end": tuple(end), "strides": tuple(strides), **masks}
 
 
 def bound(value: Any, default: _Default) -> int | _Default:

@@ -13,7 +13,7 @@ _ZERO, _ONE = np.array(0, np.float32), np.array(1, np.float32)
 
 @kernel("Relu")
 def relu(x: Array) -> Computed:
-    return np.maximum(as_number(x), _ZERO if x.dtype.kind == "f" else 0)
+    return np.maximum(x, _ZERO) if x.dtype.kind == "f" else np.maximum(as_number(x), 0)
 
 
 @kernel("ReluGrad")
@@ -64,7 +64,7 @@ def softplus(x: Array) -> Computed:
 
 @kernel("Sigmoid")
 def sigmoid(x: Array) -> Computed:
-    return 1 / (1 + np.exp(-as_float(x)))
+    return _ONE / (_ONE + np.exp(-as_float(x)))
 
 
 @kernel("SigmoidGrad")
@@ -89,5 +89,5 @@ def clip_by_value(x: Array, *, clip_value_min: float, clip_value_max: float) -> 
 @kernel("Softmax")
 def softmax(logits: Array, *, dim: int = -1) -> Computed:
     logits = as_float(logits)
-    powers = np.exp(logits - logits.max(dim, keepdims=True, initial=-np.inf))
-    return powers / powers.sum(dim, np.float64, keepdims=True).astype(powers.dtype)
+    powers = np.exp(logits - np.maximum.reduce(logits, dim, keepdims=True, initial=-np.inf))
+    return powers / np.add.reduce(powers, dim, np.float64, keepdims=True).astype(powers.dtype)

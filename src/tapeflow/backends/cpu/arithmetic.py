@@ -5,14 +5,13 @@ import functools
 import numpy as np
 
 from tapeflow.backends.cpu.conversion import as_float, as_number, convert, numbers_alike
-from tapeflow.core.dtypes import FLOAT32, Array, Computed
+from tapeflow.core.dtypes import Array, Computed
 from tapeflow.core.kernel_registry import kernel
 
 
-# Sums and products are most of all small calls, so in float32 they go straight to NumPy.
 @kernel("Add")
 def add(a: Array, b: Array) -> Computed:
-    return a + b if a.dtype is b.dtype is FLOAT32 else np.add(*numbers_alike(a, b))
+    return np.add(*numbers_alike(a, b))
 
 
 @kernel("Sub")
@@ -22,7 +21,7 @@ def sub(a: Array, b: Array) -> Computed:
 
 @kernel("Multiply")
 def multiply(a: Array, b: Array) -> Computed:
-    return a * b if a.dtype is b.dtype is FLOAT32 else np.multiply(*numbers_alike(a, b))
+    return np.multiply(*numbers_alike(a, b))
 
 
 @kernel("Minimum")

@@ -23,16 +23,16 @@ def convert(x: Array, dtype: str) -> Array:
 
 
 def as_float(x: Array) -> Array:
-    return x if x.dtype.kind in "fc" else x.astype(np.float32)
+    return x if x.dtype is FLOAT32 or x.dtype.kind in "fc" else x.astype(np.float32)
 
 
 def as_number(x: Array) -> Array:
-    return x.astype(np.int32) if x.dtype.kind == "b" else x
+    return x if x.dtype is FLOAT32 or x.dtype.kind != "b" else x.astype(np.int32)
 
 
 def alike(a: Array, b: Array) -> tuple[Array, Array]:
     """Give two arrays one dtype. NumPy alone would make float64 of int32 and float32."""
-    if a.dtype == b.dtype:
+    if a.dtype is b.dtype or a.dtype == b.dtype:
         return a, b
     dtype = upcast("run_kernel", DTYPE_NAMES[a.dtype], DTYPE_NAMES[b.dtype])
     return convert(a, dtype), convert(b, dtype)

@@ -1,5 +1,6 @@
 """Kernels for matrix products, and the one way in which any kernel here multiplies matrices."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -29,7 +30,8 @@ def matmul(a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool =
 
 def product(a: Array, b: Array) -> Array:
     """Return `a @ b`, for arrays of one dtype with at least two axes."""
-    if a.size * b.size > MOST_ON_ONE_THREAD["F"] and _is_large(a, b):
+    # No product has more multiply-adds than this.
+    if a.size * b.size > MOST_ON_ONE_THREAD.get(a.dtype.char, math.inf) and _is_large(a, b):
         return large_products.get(backends.active, np.matmul)(a, b)
     y: Array = a @ b
     return y
@@ -37,9 +39,9 @@ def product(a: Array, b: Array) -> Array:
 
 def _is_large(a: Array, b: Array) -> bool:
     a_shape, b_shape = a.shape, b.shape
-    most = MOST_ON_ONE_THREAD.get(a.dtype.char)
+    most = MOST_ON_ONE_THREAD[a.dtype.char]
     # NumPy says what is wrong with any that do not fit.
-    if most is None or min(a.ndim, b.ndim) < 2 or a_shape[-1] != b_shape[-2]:
+    if min(a.ndim, b.ndim) < 2 or a_shape[-1] != b_shape[-2]:
         return False
     rows, depth, columns = a_shape[-2], a_shape[-1], b_shape[-1]
     return (

@@ -25,7 +25,7 @@ def total(x: Array, *, axis: Axes = None, keep_dims: bool = False) -> Computed:
 @kernel("Mean")
 def mean(x: Array, *, axis: Axes = None, keep_dims: bool = False) -> Computed:
     x, axes = as_float(x), axis_indices("mean", axis, x.shape)
-    count = math.prod(x.shape[index] for index in axes)
+    count = math.prod(map(x.shape.__getitem__, axes))
     return (_add_up(x, axes, WIDE[x.dtype.kind], keepdims=bool(keep_dims)) / count).astype(x.dtype)
 
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tapeflow.core.dtypes import Array, Computed
+from tapeflow.core.dtypes import Array, Computed, Shape
 from tapeflow.core.errors import DTypeError
 from tapeflow.core.kernel_registry import kernel
+from tapeflow.core.remembering import remembered
 from tapeflow.kernels.checks import broadcast_shape, integers
 from tapeflow.kernels.shapes import tile_counts
 
@@ -28,10 +29,18 @@ def transpose(x: Array, *, perm: Sequence[int] | None = None) -> Computed:
 
 @kernel("BroadcastTo")
 def broadcast_to(x: Array, *, shape: Sequence[int]) -> Computed:
-    if x.ndim == 0 and x.dtype.kind == "f":
-        # What the gradient of every total needs, in a fifth of the time.
-        return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
+    if x.flags.c_contiguous and x.dtype.kind == "f" and x.size:
+        # What the gradient of every sum needs, in a fifth of the time.
+        return np.ndarray(shape, x.dtype, x, 0, _spread(x.shape, x.strides, shape))
     return np.broadcast_to(x, shape)
+
+
+@remembered
+def _spread(shape: Shape, strides: Shape, target: Sequence[int]) -> Shape:
+    """Return the strides of a broadcast, or raise if there is none."""
+    np.broadcast_to(np.ndarray(shape, "V0"), target)
+    own = (0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True))
+    return (0,) * (len(target) - len(shape)) + tuple(own)
 
 
 @kernel("Tile")

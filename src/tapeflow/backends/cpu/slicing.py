@@ -6,8 +6,9 @@ from itertools import accumulate
 import numpy as np
 
 from tapeflow.backends.cpu.conversion import convert
-from tapeflow.core.dtypes import DTYPE_NAMES, Array, Computed, joined_dtype
+from tapeflow.core.dtypes import DTYPE_NAMES, Array, Computed, Shape, joined_dtype
 from tapeflow.core.kernel_registry import kernel
+from tapeflow.core.remembering import remembered
 from tapeflow.kernels.checks import Axes, axis_indices
 from tapeflow.kernels.slicing import (
     CutShortError,
@@ -20,8 +21,14 @@ from tapeflow.kernels.slicing import (
 
 @kernel("Slice")
 def take_slice(x: Array, *, begin: Sequence[int], size: Sequence[int] | None = None) -> Computed:
-    bounds = zip(*slice_bounds(x.shape, begin, size), strict=True)
-    return x[tuple(slice(start, start + taken) for start, taken in bounds)] if x.ndim else x
+    slices = _slices(x.shape, begin, size)
+    return x[slices] if x.ndim else x
+
+
+@remembered
+def _slices(shape: Shape, begin: Sequence[int], size: Sequence[int] | None) -> tuple[slice, ...]:
+    bounds = zip(*slice_bounds(shape, begin, size), strict=True)
+    return tuple(slice(start, start + taken) for start, taken in bounds)
 
 
 @kernel("SliceStart")
@@ -39,10 +46,17 @@ def slice_start(start: Array, *, span: int, size: int) -> Computed:
 
 @kernel("PadV2")
 def pad(x: Array, *, paddings: Sequence[Sequence[int]], constant_value: float = 0) -> Computed:
-    axes = list(zip(x.shape, margins("pad", "paddings", paddings, x.shape), strict=True))
-    padded = np.full([size + sum(pair) for size, pair in axes], constant_value or 0, x.dtype)
-    padded[tuple(slice(before, before + size) for size, (before, _) in axes)] = x
+    shape, inside = _padded(x.shape, paddings)
+    padded = np.full(shape, constant_value, x.dtype) if constant_value else np.zeros(shape, x.dtype)
+    padded[inside] = x
     return padded
+
+
+@remembered
+def _padded(shape: Shape, paddings: Sequence[Sequence[int]]) -> tuple[Shape, tuple[slice, ...]]:
+    axes = list(zip(shape, margins("pad", "paddings", paddings, shape), strict=True))
+    inside = tuple(slice(before, before + size) for size, (before, _) in axes)
+    return tuple(size + sum(pair) for size, pair in axes), inside
 
 
 @kernel("MirrorPad")
@@ -81,6 +95,8 @@ def unpack(value: Array, *, axis: int = 0) -> list[Array]:
 
 
 def _alike(op: str, parts: list[Array]) -> list[Array]:
+    if len({x.dtype for x in parts}) == 1:
+        return parts
     deciding = [x for x in parts if x.size] or parts
     dtype = joined_dtype(op, [DTYPE_NAMES[x.dtype] for x in deciding])
     return [convert(x, dtype) for x in parts]

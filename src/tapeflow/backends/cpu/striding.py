@@ -2,12 +2,19 @@
 
 from typing import Any
 
-from tapeflow.core.dtypes import Array, Computed
+from tapeflow.core.dtypes import Array, Computed, Shape
 from tapeflow.core.kernel_registry import kernel
+from tapeflow.core.remembering import remembered
 from tapeflow.kernels.striding import selection
 
 
 @kernel("StridedSlice")
 def strided_slice(x: Array, **attrs: Any) -> Computed:
-    chosen = selection(x.shape, **attrs)
-    return (x[chosen.slices] if x.ndim else x).reshape(chosen.shape)
+    slices, shape = _chosen(x.shape, *attrs.items())
+    return (x[slices] if x.ndim else x).reshape(shape)
+
+
+@remembered
+def _chosen(shape: Shape, *attrs: tuple[str, Any]) -> tuple[tuple[slice, ...], Shape]:
+    chosen = selection(shape, **dict(attrs))
+    return chosen.slices, chosen.shape

@@ -17,9 +17,9 @@ from tapeflow.backends.cpu.matrices import large_products
 from tapeflow.backends.native.fallback import can_generate_code
 from tapeflow.backends.native.one_off import spare_planning, window_rank
 from tapeflow.core.dtypes import DTYPE_NAMES, Array, Shape
-from tapeflow.core.engine import large_calls
 from tapeflow.core.graph import Graph, Node, Runner, Value
 from tapeflow.core.kernel_registry import KernelConfig, kernels, register_kernel, stock_kernel
+from tapeflow.core.small_calls import large_calls
 from tapeflow.core.tensor import wrap
 from tapeflow.kernels.checks import check_rank, integers
 from tapeflow.kernels.windows import (

@@ -14,10 +14,10 @@ import numpy as np
 
 from tapeflow.backends.native.fallback import can_generate_code
 from tapeflow.core.dtypes import Array, Shape
-from tapeflow.core.engine import large_calls, quiet
 from tapeflow.core.graph import Graph, Node, Runner, Value
 from tapeflow.core.inputs import InputKey, regroup_lists
 from tapeflow.core.kernel_registry import stock_kernel
+from tapeflow.core.small_calls import large_calls, quiet
 from tapeflow.core.tensor import Tensor, TensorSpec, wrap
 from tapeflow.kernels.spec import kernel_specs
 

@@ -83,7 +83,8 @@ def run_large(
         return None
     if listeners.is_one_off and not _pays_at_once(name, tensors):
         return None
-    operands, inputs = [], list[Tensor]()
+    operands = []
+    inputs: tuple[Tensor, ...] = ()
     for key, x in tensors.items():
         formula, leaves = _work_for(x)
         if name == "Pow" and key == "b" and not x._shape and x._array().item() in _PLAIN_EXPONENTS:
@@ -97,7 +98,7 @@ def run_large(
         return None
     is_short = formula.calls < _MOST_CALLS and formula.large_inputs <= _MOST_LARGE_INPUTS
     if may_wait and formula.can_wait and is_short:
-        return Tensor(_Waiting(formula, tuple(inputs)), formula.results[0].dtype)
+        return Tensor(_Waiting(formula, inputs), formula.results[0].dtype)
     results = formula.run(inputs)
     return results if formula.gives_list else results[0]
 

@@ -1,0 +1,74 @@
+"""Gradient rules that have run often, whose kernels are then called directly."""
+
+import numpy as np
+import pytest
+
+import tapeflow as tf
+from tapeflow.core import recipes
+from tests.ops.test_tables import DIFFERENTIABLE, scalar_function, tensors
+from tests.support import assert_close
+
+
+@pytest.fixture(autouse=True)
+def followed(monkeypatch):
+    """Rules are traced on their first run. This lists the recipes that are followed."""
+    found, follow = [], recipes._Recipe.follow
+    recipes.recipes_for.cache_clear()
+    monkeypatch.setattr(recipes, "RUNS_BEFORE_TRACING", 0)
+    monkeypatch.setattr(recipes._Recipe, "follow", lambda *x: found.append(follow(*x)))
+    return found
+
+
+def test_a_recipe_gives_the_bits_of_its_rule_for_other_values(rng, followed, monkeypatch):
+    tf.set_backend("cpu")
+    for case in DIFFERENTIABLE[::2]:
+        gradients = [scalar_function(case, tensors(case, rng)) for _ in range(2)]
+        found = [tf.grads(function)(xs) for function, xs in gradients]
+        with monkeypatch.context() as patch:
+            patch.setattr("tapeflow.core.tape.usable_recipes", lambda apply_rule: None)
+            assert_close(found[1], tf.grads(gradients[1][0])(gradients[1][1]), rtol=0, atol=0)
+    assert len(followed) > len(DIFFERENTIABLE)
+
+
+def test_a_recipe_traced_on_one_tensor_twice_serves_two():
+    x, y = tf.tensor([2.0]), tf.tensor([5.0])
+    assert tf.grad(lambda x: x * x)(x).item() == 4
+    assert [dx.item() for dx in tf.grads(tf.mul)([x, y])] == [5, 2]
+
+
+def test_outer_tapes_and_profiles_still_see_a_rules_kernels():
+    first = tf.grad(tf.tanh)
+    for _ in range(3):
+        assert_close(tf.grad(first)(0.5), -2 * np.tanh(0.5) / np.cosh(0.5) ** 2)
+        first(0.5)
+        assert "TanhGrad" in tf.profile(lambda: first(0.5)).kernel_names
+
+
+def test_a_kernel_that_is_replaced_later_runs():
+    gradient, stock = tf.grad(tf.tanh), tf.get_kernel("TanhGrad", "cpu")
+    assert [gradient(0.0).item() for _ in range(3)] == [1, 1, 1]
+    tf.register_kernel(tf.KernelConfig("TanhGrad", "cpu", lambda dy, y: dy * 7), override=True)
+    try:
+        assert [gradient(0.0).item() for _ in range(3)] == [7, 7, 7]
+    finally:
+        tf.register_kernel(stock, override=True)
+
+
+def test_a_users_rule_runs_every_time():
+    stock, factors = tf.get_gradient("Tanh"), iter([1.0, 2.0, 3.0])
+    rule = tf.GradConfig("Tanh", lambda dy, x: {"x": lambda: dy * next(factors)})
+    tf.register_gradient(rule, override=True)
+    try:
+        assert [tf.grad(tf.tanh)(0.0).item() for _ in range(3)] == [1, 2, 3]
+    finally:
+        tf.register_gradient(stock, override=True)
+
+
+def test_a_remembered_shape_excuses_no_bad_argument():
+    x = tf.ones((4, 4))
+    for call in (lambda n: x.reshape((n, 8)), lambda n: x[n], lambda n: x[:n], x.slice):
+        call(2)
+        with pytest.raises((TypeError, IndexError)):
+            call(2.0)
+    assert x[1].shape == (4,)
+    assert x[True].shape == (1, 4, 4)
