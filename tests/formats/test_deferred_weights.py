@@ -13,6 +13,7 @@ import pytest
 
 import tapeflow as tf
 from tapeflow.backends.native import memory
+from tapeflow.ops.integer_products import prefers_bytes
 from tests.formats.test_tensorflow import FLOAT, HALF, X, constant, graph_file
 from tests.formats.tflite import writing
 from tests.onnx.reading import files
@@ -131,6 +132,34 @@ def test_no_call_and_no_plan_leaves_it_wide(write, kind, tmp_path):
             x = np.eye(rows, SIDE, dtype=np.float32)
             assert_close(model.predict(x), KERNEL[:rows], atol=0.03)
             assert held() < 1.3 * len(STORED[kind.removeprefix("u")])
+
+
+def full_integer_tflite(folder):
+    g = writing.Graph()
+    x, y = g.input((1, SIDE), "int8", (1, 0)), g.output((1, SIDE), "int8", (1, 0))
+    g.add("FULLY_CONNECTED", [x, g.tensor(KERNEL.shape, "int8", (1, 0), STORED["int8"]), -1], [y])
+    (path := folder / "model.tflite").write_bytes(writing.written(g))
+    return path
+
+
+def unsigned_onnx(folder):
+    model = files.parsed("(int8[1, n] x) => (y) <uint8 z = {130}> { y = MatMulInteger(x, w, , z) }")
+    weights = (KERNEL.astype(int) + 130).astype(np.uint8)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    return files.written(folder, model)
+
+
+@pytest.mark.parametrize("write", [full_integer_tflite, unsigned_onnx])
+def test_an_integer_product_keeps_one_byte_of_it(write, tmp_path):
+    path, x = write(tmp_path), np.eye(1, SIDE, 3, np.int32)
+    with counting_arrays() as held:
+        model = tf.load_model(path)
+        for _ in range(3):
+            assert_close(model.predict(x), KERNEL[3:4].astype(np.int32))
+        assert held() < 1.3 * KERNEL.size or not prefers_bytes()
+    # This reads the weight back from the plan's panels.
+    tf.set_backend("cpu")
+    assert_close(model.predict(x), KERNEL[3:4].astype(np.int32))
 
 
 def convolutional():

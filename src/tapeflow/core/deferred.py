@@ -160,6 +160,13 @@ class Deferred:
         form = self.form._replace(scalings=(*self.form.scalings, scaling))
         return self._derived(self.shape, "float32", form, (*self.operands, operand.ravel()))
 
+    def unscaled(self) -> Deferred:
+        """Return the stored numbers less their zero point, as they are before any other scaling."""
+        assert self.form is not None
+        kept = tuple(x for x in self.form.scalings[:1] if x.op == "subtract")
+        form = self.form._replace(scalings=kept)
+        return self._derived(self.shape, self.dtype.name, form, self.operands[: len(kept)])
+
     def as_float32(self) -> Deferred:
         return self._derived(self.shape, "float32", self.form, self.operands)
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tapeflow.core.deferred import AnyArray, Deferred, form_of
+from tapeflow.core.dtypes import Array
 from tapeflow.core.inputs import InputKey
 from tapeflow.core.kernel_registry import KernelConfig, is_built_in, stock_kernel
 from tapeflow.core.tensor import Tensor
@@ -41,6 +42,12 @@ def narrow_result(
         return weight
     elif name == "Cast" and attrs["dtype"] == "float32":
         return weight.as_float32()
+    elif name in ("Round", "ClipByValue"):
+        # Quantising a weight again gives the steps that it was made from.
+        stored, steps = np.ascontiguousarray(weight.stored()), weight.unscaled()
+        y: Array = np.asarray(stock_kernel(name).kernel_func(weight.widen(stored), **attrs))
+        is_same = np.array_equal(y.view("i4"), steps.widen(stored).view("i4"))
+        return steps if is_same and y.dtype == steps.dtype else y
     elif name in ("Reshape", "ExpandDims", "Transpose"):
         # The kernel checks its attributes, on an array that has no memory.
         hollow = np.broadcast_to(False, weight.shape)

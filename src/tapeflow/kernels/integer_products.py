@@ -9,6 +9,9 @@ from tapeflow.core.tensor import TensorSpec
 from tapeflow.kernels.spec import shape_rule
 from tapeflow.kernels.windows import Window, convolution_window, output_shape
 
+# So many products of a step and a weight have a sum that float32 holds.
+MOST_EXACT_TERMS = 2**24 // (255 * 128)
+
 
 def product_window(x: Shape, filter: Shape, **attrs: Any) -> Window:
     """Return how the filter slides over `x`. A matrix has no taps, and meets the last axis."""

@@ -1,14 +1,16 @@
 """The kernel for exact products of 8-bit integers."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from tapeflow.backends.cpu.conversion import convert
+from tapeflow.backends.cpu.matrices import matmul
 from tapeflow.backends.cpu.windows import patches
 from tapeflow.core.dtypes import Array
 from tapeflow.core.kernel_registry import kernel
-from tapeflow.kernels.integer_products import product_window
+from tapeflow.kernels.integer_products import MOST_EXACT_TERMS, product_window
 
 
 @kernel("IntegerProduct")
@@ -16,7 +18,13 @@ def integer_product(
     x: Array, filter: Array, lowest: Array, *, middle: int = 0, **attrs: Any
 ) -> Array:
     window = product_window(x.shape, filter.shape, **attrs)
-    # Double precision holds every sum exactly, and NumPy multiplies it far faster than integers.
-    steps, weights = convert(x, "int32").astype(np.float64), filter.astype(np.float64) - middle
-    sums = np.tensordot(patches(steps, window) if window else steps, weights, len(window) + 1)
-    return sums.astype(np.int64).astype(np.int32)
+    steps, depth = convert(x, "int32").astype(np.float32), math.prod(filter.shape[:-1])
+    seen = patches(steps, window) if window else steps
+    rows, columns = seen.shape[: seen.ndim - len(window) - 1], filter.shape[-1]
+    a, b = seen.reshape(math.prod(rows), depth), filter.reshape(depth, columns)
+    # NumPy multiplies floats far faster than integers.
+    sums = np.zeros((len(a), columns), np.int32)
+    for start in range(0, depth, MOST_EXACT_TERMS):
+        part = slice(start, start + MOST_EXACT_TERMS)
+        sums += matmul(a[:, part], b[part].astype(np.float32) - middle).astype(np.int32)
+    return sums.reshape(*rows, columns)

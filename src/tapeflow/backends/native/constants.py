@@ -83,6 +83,11 @@ class Panels(NamedTuple):
             matrix = np.concatenate((matrix, np.zeros((*outer, missing), matrix.dtype)), -1)
         return np.moveaxis(matrix.reshape(*outer, -1, self.width), -2, self.batch_rank)
 
+    def unpacked(self, panels: Array) -> Array:
+        """Return the matrix, from what `evaluate` gave."""
+        *outer, columns = self.matrix.shape
+        return np.moveaxis(panels, self.batch_rank, -2).reshape(*outer, -1)[..., :columns]
+
 
 class WinogradFilter(NamedTuple):
     """`matrix @ taps @ matrix.T` for each pair of channels, as (points, inputs, outputs)."""
@@ -116,6 +121,13 @@ class BytePanels(NamedTuple):
         panels = padded.shape[-1] // self.width
         return padded.reshape(-1, self.terms, panels, self.width).transpose(2, 0, 3, 1)
 
+    def unpacked(self, panels: Array) -> Array:
+        """Return the matrix, from what `evaluate` gave."""
+        shape, run = self.matrix.shape, self.run + -self.run % self.terms
+        runs = panels.transpose(1, 3, 0, 2).reshape(-1, run, len(panels) * self.width)
+        matrix: Array = runs[:, : self.run, : shape[-1]].reshape(shape) + np.int16(self.middle)
+        return matrix
+
 
 class ColumnTotals(NamedTuple):
     """The sums down the columns of `matrix - middle`.
@@ -139,7 +151,7 @@ class ColumnTotals(NamedTuple):
 
 def _as_bytes(values: Array, middle: int) -> Array:
     with np.errstate(invalid="ignore"):
-        return (values - middle if middle else values).astype(np.int8, order="C")
+        return (values - np.int16(middle) if middle else values).astype(np.int8, order="C")
 
 
 Constant: TypeAlias = (

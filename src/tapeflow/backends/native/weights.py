@@ -9,10 +9,19 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from tapeflow.backends.native import memory
-from tapeflow.backends.native.constants import Constant, Literal, Panels, Unwidened, Weight
+from tapeflow.backends.native.constants import (
+    BytePanels,
+    Constant,
+    Literal,
+    Panels,
+    Unwidened,
+    Weight,
+)
 from tapeflow.backends.native.memory import Located
 from tapeflow.core.deferred import AnyArray, Deferred
-from tapeflow.core.dtypes import Array
+from tapeflow.core.dtypes import STORED_DTYPES, Array
+
+_PANELS = (Panels, BytePanels)
 
 
 def packed_constants(
@@ -22,7 +31,7 @@ def packed_constants(
     packed: dict[int, Located] = {}
     moved: set[Deferred] = set()
     # Panels come last, so that an embedding that is tied to a product stays where look-ups read it.
-    for slot, constant in sorted(constants.items(), key=lambda item: isinstance(item[1], Panels)):
+    for slot, constant in sorted(constants.items(), key=lambda item: isinstance(item[1], _PANELS)):
         is_unpacked = isinstance(constant, Weight | Literal | Unwidened)
         packed[slot] = memory.constant(np.asarray(constant.evaluate(weights)), is_unpacked)
         if isinstance(weight := _origin(constant).evaluate(weights), Deferred):
@@ -45,23 +54,26 @@ def _origin(constant: Constant) -> Weight | Literal:
 
 def _reader(constant: Constant, array: Array, weight: Deferred) -> Callable[[], Array] | None:
     """Return what gives the weight's stored numbers from `array`, if that holds them all."""
-    source = constant.matrix.source if isinstance(constant, Panels) else constant
+    source = constant.matrix.source if isinstance(constant, _PANELS) else constant
     if weight.form is None:
-        is_as_stored = isinstance(source, Weight | Literal)
+        is_as_stored = isinstance(source, Weight | Literal) and array.dtype == weight.dtype
     else:
         is_as_stored = isinstance(source, Unwidened) and source.scaling is None
-    if not isinstance(constant, Panels) or not is_as_stored:
+    if not isinstance(constant, _PANELS) or not is_as_stored:
         return array.view if is_as_stored else None
-    (_, shape, strides, offset), batch_rank, _ = constant
+    _, shape, strides, offset = constant.matrix
     order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
     dense = {axis: math.prod(shape[x] for x in order[at + 1 :]) for at, axis in enumerate(order)}
     is_dense = all(shape[axis] == 1 or strides[axis] == dense[axis] for axis in order)
     if offset or not is_dense or math.prod(shape) != weight.size:
         return None
-    own_shape = weight.shape
+    own_shape, dtype = (
+        weight.shape,
+        STORED_DTYPES[weight.form.dtype] if weight.form else weight.dtype,
+    )
 
     def unpacked() -> Array:
-        matrix = np.moveaxis(array, batch_rank, -2).reshape(*shape[:-1], -1)[..., : shape[-1]]
+        matrix = constant.unpacked(array).astype(dtype, copy=False)
         return matrix.transpose(order).reshape(own_shape)
 
     return unpacked

@@ -60,7 +60,7 @@ class _Members(NamedTuple):
         is_by_output = self.weights.attribute("axis", int, 1) in (outputs, outputs - rank)
         if not surely(x_scale.size == 1) or not (is_by_output or surely(w_scale.size == 1)):
             return None
-        y_scale = self.result and values[self.result.inputs[1]]
+        y_scale = None if self.result is None else values[self.result.inputs[1]]
         if y_scale is not None and not surely(y_scale.size == 1):
             return None
         if None in (x.lowest, w.lowest) or not (is_convolution or rank == 2):
@@ -123,8 +123,9 @@ def _grouped(block: Block) -> Block:
 
     def maker(port: Port, op: str) -> Node | None:
         node = nodes.get(port)
-        is_plain = node and node.op.endswith(f"::{op}") and not op_of(node).is_users
-        return node if is_plain and not node.attribute("block_size", int, 0) else None
+        if node is None or not node.op.endswith(f"::{op}") or op_of(node).is_users:
+            return None
+        return None if node.attribute("block_size", int, 0) else node
 
     def is_weight(port: Port) -> bool:
         quantize = maker(port, "QuantizeLinear")

@@ -10,7 +10,14 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from tapeflow.backends.native.codegen.dots import Dot, dot_for, is_short_of_multipliers
-from tapeflow.backends.native.constants import BytePanels, ColumnTotals
+from tapeflow.backends.native.constants import (
+    BytePanels,
+    ColumnTotals,
+    Literal,
+    Strided,
+    Unwidened,
+    Weight,
+)
 from tapeflow.backends.native.expressions import Expression, constant, load
 from tapeflow.backends.native.fusion import LARGEST_EXPRESSION, Schedule
 from tapeflow.backends.native.lowering.matrices import contract
@@ -20,11 +27,9 @@ from tapeflow.backends.native.stages import IntegerContraction
 from tapeflow.backends.native.views import Buffer, View, merged_axes
 from tapeflow.core.graph import Node, Value
 from tapeflow.core.varying import varies
-from tapeflow.kernels.integer_products import product_window
+from tapeflow.kernels.integer_products import MOST_EXACT_TERMS, product_window
 from tapeflow.kernels.windows import Window
 
-# So many products of a step and a weight have a sum that float32 holds.
-_MOST_EXACT_TERMS = 2**24 // (255 * 128)
 # Pairing pays if the rows' own products are shared this widely. Chosen on MobileNetV2 and MiniLM.
 _FEWEST_PAIRED_ROWS, _FEWEST_PAIRED_COLUMNS, _FEWEST_PAIRED_TERMS = 3, 32, 64
 # A dot product may read this many elements past the last, which meet weights of 0.
@@ -34,7 +39,7 @@ _narrow_copies: WeakKeyDictionary[Schedule, dict[Hashable, View]] = WeakKeyDicti
 
 
 def _has_few_taps(node: Node) -> bool:
-    return math.prod(node.inputs["filter"].shape[:-2]) <= _MOST_EXACT_TERMS
+    return math.prod(node.inputs["filter"].shape[:-2]) <= MOST_EXACT_TERMS
 
 
 @lowering("IntegerProduct", NUMERIC, _has_few_taps)
@@ -65,18 +70,28 @@ def integer_product(
     # The tile that suits the registers best has 4 vectors if there are 32, and else 2.
     lanes = schedule.target.lanes
     width = lanes * min(schedule.target.registers // 8, math.ceil(columns / lanes))
-    panels = BytePanels(weights.as_constant(), middle, run, dot.terms, width)
+    matrix = _as_stored(weights)
+    panels = BytePanels(matrix, middle, run, dot.terms, width)
     b = Buffer((math.ceil(columns / width), *a.shape[rank:], width), "int8", constant=panels)
     is_paired = shift is None and run % 4 == 0 and _pays_to_pair(schedule, a, rank, columns)
     core = IntegerContraction(a, b.whole(), dot, is_paired)
     if shift is None and not is_paired:
         return schedule.compute(core, out.shape, "int32")
-    recipe = ColumnTotals(weights.as_constant(), middle, is_paired)
+    recipe = ColumnTotals(matrix, middle, is_paired)
     totals = load(Buffer((columns,), "int32", constant=recipe).whole().broadcast(out.shape))
     if shift is None:
         return schedule.compute(core, out.shape, "int32") - totals
     missing = (schedule.broadcast(shift, out.shape) - dot.lowest) * totals
     return schedule.compute(core, out.shape, "int32") + missing
+
+
+def _as_stored(weights: View) -> Strided:
+    """Describe the weights by their stored bytes, if any. The panels then replace those."""
+    matrix = weights.as_constant()
+    source = matrix.source
+    if isinstance(source, Weight | Literal) and (form := source.form) and not form.scalings:
+        return matrix._replace(source=Unwidened(source, None)) if "int8" in form.dtype else matrix
+    return matrix
 
 
 def _pays_to_pair(schedule: Schedule, a: View, rank: int, columns: int) -> bool:
@@ -121,7 +136,7 @@ def _in_floats(schedule: Schedule, x: Expression, filter: Expression, window: Wi
     """Add up parts of the sum, each with so few channels that float32 is exact."""
     x, weights = x.cast("int32").cast("float32"), schedule.view(filter)
     seen = PaddedImage(schedule, x, [window]).patches(window) if window else schedule.view(x)
-    channels, total = _MOST_EXACT_TERMS // math.prod(weights.shape[:-2]), None
+    channels, total = MOST_EXACT_TERMS // math.prod(weights.shape[:-2]), None
     for start in range(0, weights.shape[-2], channels):
         part = slice(start, start + channels)
         a = seen.sliced(*[slice(None)] * (len(seen.shape) - 1), part)
