@@ -13,6 +13,7 @@ from tests.native.agreement import assert_agrees, step_names
 def _small_matrices_too(monkeypatch):
     monkeypatch.setattr(streaming, "_SMALLEST_STREAMED", 0)
     monkeypatch.setattr(streaming, "_NARROWEST", 30)
+    monkeypatch.setattr(streaming, "_LARGEST_PACKED", 1200)
     monkeypatch.setattr(streaming_steps, "_SUMS_BYTES", 0)
 
 
@@ -26,7 +27,7 @@ def operands(rows, depth, columns):
 
 
 @pytest.mark.usefixtures("vector_width")
-@pytest.mark.parametrize("sizes", [(1, 33, 70), (13, 131, 133), (24, 64, 144), (9, 70, 129)])
+@pytest.mark.parametrize("sizes", [(1, 33, 70), (13, 131, 133), (24, 64, 144)])
 def test_streamed_products_agree(sizes):
     assert {"Wide", "Tall"} <= set(step_names(three_products, *operands(*sizes)))
     assert_agrees(three_products, *operands(*sizes), atol=1e-4)

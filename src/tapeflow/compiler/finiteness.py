@@ -100,7 +100,7 @@ def _term_for(node: Node) -> _Term | None:
         return _Term(rule, [inputs["x"]])
     # A gradient with small factors never reaches memory, so those stand in for it.
     factors = [inputs[name] for name in _SUMS.get(op or "", ())]
-    if factors and sum(x.size for x in factors) <= out.size:
+    if factors and sum(x.size for x in factors) <= 2 * out.size:
         return _Term(partial(_sum_of, min(x.size for x in factors)), factors)
     return None
 

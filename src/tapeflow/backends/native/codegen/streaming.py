@@ -20,8 +20,8 @@ from tapeflow.backends.native.codegen.tiles import edge_masks
 from tapeflow.backends.native.codegen.values import Int, Vector
 
 _LINE_ELEMENTS = 16
-# Steps of the depth between two prefetches.
-_RUN = 8
+# Steps of the depth between two prefetches. Twice as many are no faster.
+_RUN = 4
 # Rows of a large `b` that a strip takes at once. On Adam steps, 32 beat both 24 and 64.
 _BAND = 32
 

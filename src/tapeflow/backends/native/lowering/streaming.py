@@ -11,9 +11,11 @@ from tapeflow.core.dtypes import Shape
 from tapeflow.core.varying import varies
 
 # Chosen on Adam steps of dense networks. A smaller matrix stays in cache; more rows repay packing.
-_SMALLEST_STREAMED, _MOST_ROWS = 1 << 18, 128
+_SMALLEST_STREAMED, _MOST_ROWS = 1 << 18, 256
 # With a narrower matrix, threads would have too few strips or tiles to share.
 _NARROWEST = 256
+# Each tile of the large matrix meets all of the small one, which should stay in cache.
+_LARGEST_PACKED = 1 << 17
 
 
 def streamed(schedule: Schedule, a: View, b: View, shape: Shape) -> Expression | None:
@@ -33,7 +35,7 @@ def streamed(schedule: Schedule, a: View, b: View, shape: Shape) -> Expression |
         if b.strides[1] == 1:
             product = schedule.compute(Streaming(_by_rows(schedule, a), b), (rows, columns))
         else:
-            transposed = _tall(schedule, b.permuted((1, 0)), a.permuted((1, 0)))
+            transposed = _in_parts(schedule, b.permuted((1, 0)), a.permuted((1, 0)))
             product = schedule.permuted(transposed, (1, 0))
         return schedule.reshaped(product, shape)
     is_gradient = len(a.shape) == 2 and a.strides[0] == 1
@@ -48,6 +50,18 @@ def _is_large(rows: int, columns: int) -> bool:
 
 def _by_rows(schedule: Schedule, a: View) -> View:
     return a if a.strides[1] == 1 or a.shape[1] == 1 else schedule.copy(load(a))
+
+
+def _in_parts(schedule: Schedule, a: View, b: View) -> Expression:
+    """Cut a long depth into parts. Each part's epilogue adds those before it."""
+    depth = b.shape[0]
+    size = math.ceil(depth / math.ceil(math.prod(b.shape) / _LARGEST_PACKED))
+    first, *others = (slice(start, start + size) for start in range(0, depth, size))
+    total = _tall(schedule, a.sliced(slice(None), first), b.sliced(first))
+    for cut in others:
+        earlier = schedule.materialized(total)
+        total = earlier + _tall(schedule, a.sliced(slice(None), cut), b.sliced(cut))
+    return total
 
 
 def _tall(schedule: Schedule, a: View, b: View) -> Expression:
