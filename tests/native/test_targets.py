@@ -17,6 +17,8 @@ from tapeflow.backends.native.codegen.target import TARGETS, WASM_RELAXED, targe
 from tapeflow.backends.native.constants import Weight
 from tapeflow.backends.native.image import compile_graph
 from tapeflow.backends.native.packing import Stored, packing_image
+from tapeflow.core.deferred import widened
+from tapeflow.core.tensor import wrap
 from tests.native.plans import traced_graph
 from tests.ops.test_tables import CASES, tensors
 from tests.support import assert_close
@@ -82,6 +84,13 @@ def attention(x):
     return tf.value_and_grad(attend)(x)
 
 
+def narrow_weights(x):
+    halves = wrap(widened(weights(256, 259).numpy().astype("f2")))
+    steps = wrap(widened(np.arange(256 * 259).reshape(256, -1).astype("i1"))).cast("float32")
+    scaled = steps * (weights(259) / 4096)
+    return x @ halves, x[:1] @ halves, x @ scaled, x[:3] @ scaled, scaled.gather(x.argmax(1))
+
+
 # Between them, these need every generator.
 SAMPLES = {
     gradients: (2, 7, 7, 5),
@@ -91,6 +100,7 @@ SAMPLES = {
     rearrangements: (2, 35, 37),
     routines: (21, 19),
     attention: (2, 21, 6),
+    narrow_weights: (20, 256),
 }
 
 

@@ -105,7 +105,10 @@ def _from_first_weight(constant: Constant) -> tuple[Constant, Constant]:
 
 def _download_for(weight: Array, recipes: list[Constant]) -> tuple[Stored, list[Constant]]:
     """A weight that is used in one form comes in that form, unless it would be larger."""
-    if len(recipes) == 1 and (packed := recipes[0].evaluate([weight])).size <= weight.size:
+    if (
+        len(recipes) == 1
+        and (packed := np.asarray(recipes[0].evaluate([weight]))).size <= weight.size
+    ):
         return Stored.of(packed), [_AS_IT_IS]
     return Stored.of(weight), recipes
 

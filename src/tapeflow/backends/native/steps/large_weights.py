@@ -20,8 +20,12 @@ from tapeflow.core.varying import computed, varies
 
 # A smaller matrix of float32 stays in a core's second-level cache.
 _FEWEST_STREAMED = 1 << 16
+# Several rows need the plain kernel's choice of tiles, unless the matrix is this much larger.
+_LARGER_FOR_SEVERAL_ROWS = 8
 # Two Zen 2 cores read 35 GB/s from one place each, 53 from four, and no more from eight.
 _STREAMS = 4
+# Wider tasks would be too few for threads to share a layer of 768 columns evenly.
+_WIDEST_STRIP = 64
 _MOST_TILE_ROWS = 6
 # Up to this many tiles, each widens the weights for itself.
 _MOST_UNSHARED_TILES = 2
@@ -41,29 +45,31 @@ def large_weights_step(
         return None
     terms, narrow = math.prod(b.shape[batch_rank:-1]), narrow_view(b, target)
     if narrow is None or not narrow.suits_products:
-        if varies(rows) or rows > _MOST_TILE_ROWS or terms * columns < _FEWEST_STREAMED:
+        if varies(rows) or rows > _MOST_TILE_ROWS:
+            return None
+        if terms * columns < _FEWEST_STREAMED * (_LARGER_FOR_SEVERAL_ROWS if rows > 1 else 1):
             return None
         narrow = Narrow(b, (), ())
     # The width does not depend on the rows, so that plans for all shapes share the panels.
     vectors = min(target.registers // 8, math.ceil(columns / target.lanes))
+    width = vectors * target.lanes
     tile_rows = _MOST_TILE_ROWS if varies(rows) else even_part(rows, _MOST_TILE_ROWS)
-    b_operand, a_operand, depth = _operands(core, narrow, binding, vectors, target.lanes)
+    weights, a_operand, depth = _operands(core, narrow, binding, vectors, target.lanes)
     epilogue = binding.epilogue(stage, row_rank, row_rank)
-    shared = a_operand, b_operand, binding.size(rows), columns, depth, tile_rows, epilogue
-    tiles, panels = math.ceil(rows / tile_rows), math.ceil(columns / (vectors * target.lanes))
+    shared = a_operand, weights, binding.size(rows), columns, depth, tile_rows, epilogue
+    tiles, panels = math.ceil(rows / tile_rows), math.ceil(columns / width)
     kernel: FewRowsKernel | WideningContractionKernel
     if not varies(tiles) and tiles <= _MOST_UNSHARED_TILES:
         # Several rows need a register for each vector of weights, beside those for the sums.
         room = (target.registers - 1) // (tile_rows + (tile_rows > 1)) // vectors
-        span = min(room, _STREAMS)
+        span = min(room, _STREAMS, max(_WIDEST_STRIP // width, 1))
         kernel = FewRowsKernel(*shared, span, math.gcd(_STREAMS // span, depth[-1]))
         tasks = tiles * math.ceil(panels / span)
     else:
-        row_bytes = vectors * target.lanes * 4
+        row_bytes = width * 4
         most = min(_GROUP_BYTES // (tile_rows * row_bytes), _MOST_GROUPED)
         group = most if varies(tiles) else even_part(tiles, most)
         block = even_part(depth[-1], _BLOCK_BYTES // row_bytes)
-        width = vectors * target.lanes
         ahead = binding.size(math.ceil(width / computed(min, group, tiles)))
         kernel = WideningContractionKernel(*shared, group, block, ahead)
         tasks = math.ceil(tiles / group) * panels
