@@ -156,7 +156,7 @@ def _all_done(k: Builder, pool: Index) -> Index:
     return total.value
 
 
-def _count(left: Index) -> Index:
+def _count(left: Index) -> Int:
     return left % _STARTED // _END - left % _END
 
 

@@ -45,21 +45,19 @@ def _correlate(schedule: Schedule, x: Expression, weights: View, window: Window)
     if side is not None and not is_plain:
         return convolve_tiles(schedule, x, weights, window, side)
     patches = PaddedImage(schedule, x, [window]).patches(window)
-    if _fills_lanes_by_folding(schedule, weights):
+    if _is_folded(schedule, weights):
         product = Contraction(patches, weights, len(window) + 1)
         return schedule.compute(product, output_shape(x.shape[0], window, weights.shape[-1]))
     return contract(schedule, patches, weights, len(window) + 1)
 
 
-def _fills_lanes_by_folding(schedule: Schedule, weights: View) -> bool:
+def _is_folded(schedule: Schedule, weights: View) -> bool:
     """Whether a filter with very few outputs is quicker in folded tiles than as dot products."""
     inputs, outputs = weights.shape[-2:]
-    is_folded = weights.buffer.constant is not None and not schedule.is_generic
-    return (
-        is_folded
-        and is_narrow(schedule, weights)
-        and inputs * outputs % (schedule.target.lanes // 2) == 0
-    )
+    if weights.buffer.constant is None or schedule.is_generic or not is_narrow(schedule, weights):
+        return False
+    # A fold divides the inputs, and should fill at least half of a vector.
+    return inputs * outputs % (schedule.target.lanes // 2) == 0
 
 
 @lowering("Conv2DBackpropInput", accepts=_is_channels_last)

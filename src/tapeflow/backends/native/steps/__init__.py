@@ -31,6 +31,7 @@ from tapeflow.backends.native.steps.attention import attention_step
 from tapeflow.backends.native.steps.binding import Binding, Step
 from tapeflow.backends.native.steps.chains import chained
 from tapeflow.backends.native.steps.control import AnyStep, control_steps
+from tapeflow.backends.native.steps.depthwise import depthwise_step
 from tapeflow.backends.native.steps.integer_tiles import integer_contraction_step
 from tapeflow.backends.native.steps.large_weights import large_weights_step
 from tapeflow.backends.native.steps.loops import (
@@ -41,7 +42,7 @@ from tapeflow.backends.native.steps.loops import (
     segment_sum_step,
 )
 from tapeflow.backends.native.steps.streaming import streaming_step
-from tapeflow.backends.native.steps.tiles import contraction_step, depthwise_step
+from tapeflow.backends.native.steps.tiles import contraction_step
 from tapeflow.backends.native.steps.winograd import tile_output_step, transform_step
 from tapeflow.backends.native.views import Buffer
 from tapeflow.core.dtypes import STORED_DTYPES

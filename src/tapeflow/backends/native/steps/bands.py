@@ -95,6 +95,8 @@ class Banding:
             for buffer, spans in link.writes.items():
                 self.touched[buffer] = spans.over(tiles).joined(self.touched.get(buffer))
         self.passed_on = list(wanted)
+        # An empty range must still fit in a word of any target.
+        self.touched = {b: Ranges(np.minimum(*span), span.stop) for b, span in self.touched.items()}
         self.windows = {
             buffer: Ranges(start // ALIGNMENT * ALIGNMENT, -(-stop // ALIGNMENT) * ALIGNMENT)
             for buffer, (start, stop) in self.touched.items()

@@ -58,7 +58,10 @@ class _Entry:
 
 
 class _Chain(NamedTuple):
-    """`before` are steps from between the members that have to run ahead of them."""
+    """`before` are steps from between the members that have to run ahead of them.
+
+    `waste` is the cycles that its margins and its end cost, for each cycle of its work.
+    """
 
     waste: float
     banding: Banding
@@ -174,7 +177,7 @@ class _Finder:
         lost = banding.longest_share(threads) * threads - work
         if lost > max(saved, _FREE_COST):
             return None
-        # Where to end is a matter of what the end costs, for each cycle of work before it.
+        # Its end is a barrier, as is each fill that it leaves out, and its results leave the cache.
         users = {user for buffer in written for user in self._users[buffer]}.difference(members)
         ending = 2 * sum(map(self._moving_cost, written - private))
         ending += _BARRIER_COST * (1 + sum(user.is_fill for user in users)) * (threads - 1)
