@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -91,6 +92,11 @@ def narrow_weights(x):
     return x @ halves, x[:1] @ halves, x @ scaled, x[:3] @ scaled, scaled.gather(x.argmax(1))
 
 
+def large_products(x):
+    few = x[:3] / 32
+    return few @ x, tf.matmul(few, x, False, True)
+
+
 # Between them, these need every generator.
 SAMPLES = {
     gradients: (2, 7, 7, 5),
@@ -99,6 +105,7 @@ SAMPLES = {
     deep_convolution: (1, 27, 29, 64),
     rearrangements: (2, 35, 37),
     routines: (21, 19),
+    large_products: (520, 520),
     attention: (2, 21, 6),
     narrow_weights: (20, 256),
 }
@@ -144,6 +151,8 @@ def test_every_generator_compiles(target):
     kernels = {RunSteps(), WorkerLoop()}
     for function, shape in SAMPLES.items():
         kernels |= kernels_for(target, traced_graph(function, normal(*shape)))
+    update = traced_graph(lambda x: x.at[:, 3].set(x[:, 0]), normal(5, 9, 4))
+    kernels |= kernels_for(target, replace(update, updates={0: 0}))
     pruned = Stored.of(np.float32(np.arange(512) * (np.arange(512) % 3 == 0)))
     kernels |= set(packing_image(pruned, [Weight(0)], target).kernels)
     assert set(map(type, kernels)) == all_generators()
