@@ -13,6 +13,8 @@ import pytest
 
 import tapeflow as tf
 from tapeflow.backends.native import memory
+from tapeflow.core.deferred import widened
+from tapeflow.core.tensor import wrap
 from tapeflow.ops.integer_products import prefers_bytes
 from tests.formats.test_tensorflow import FLOAT, HALF, X, constant, graph_file
 from tests.formats.tflite import writing
@@ -216,3 +218,13 @@ def test_a_packed_weight_is_in_memory_once(make, transposed):
         assert_close(found, (values.T if transposed else values)[:2])
         assert_close(w, values, rtol=0, atol=0)
         assert held() < 1.2 * values.nbytes
+
+
+def test_a_variable_scales_it_without_widening_it():
+    with counting_arrays() as held:
+        steps, scale = wrap(widened(KERNEL.copy())), tf.variable(tf.ones([SIDE]))
+        product = tf.jit(lambda x: x @ (steps.cast("float32") * scale))
+        for factor in (1, 1, 3):
+            scale.assign(tf.fill([SIDE], float(factor)))
+            assert_close(product(tf.eye(2, SIDE)), KERNEL[:2] * np.float32(factor))
+        assert held() < 1.3 * KERNEL.size

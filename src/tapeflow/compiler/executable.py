@@ -47,11 +47,7 @@ def executable_for_forms(graph: Graph, backend: Backend, weights: Sequence[Tenso
     def compiled_for(*forms: Form | None) -> Executable:
         pairs = zip(graph.weights, forms, strict=True)
         renamed = {x: replace(x, form=form) for x, form in pairs}
-        nodes = [node.reading(renamed) for node in graph.nodes]
-        outputs = [renamed.get(y, y) for y in graph.outputs]
-        return executable_for(
-            replace(graph, weights=[*renamed.values()], nodes=nodes, outputs=outputs), backend
-        )
+        return executable_for(graph.with_weights(renamed), backend)
 
     def executable(weights: Sequence[Tensor]) -> Executable:
         return compiled_for(*(form_of(x._data) for x in weights))

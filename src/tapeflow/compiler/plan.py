@@ -7,10 +7,10 @@ from typing import NamedTuple
 from tapeflow.compiler.executable import executable_for, executable_for_forms
 from tapeflow.compiler.finiteness import Proof
 from tapeflow.compiler.passes import run_passes
-from tapeflow.compiler.passes.hoisting import hoist
+from tapeflow.compiler.passes.hoisting import hoist, with_deferred_as_weights
 from tapeflow.core.backend import Backend
 from tapeflow.core.deferred import form_of
-from tapeflow.core.graph import Executable, Graph
+from tapeflow.core.graph import Graph
 from tapeflow.core.overwriting import Step, can_overwrite
 from tapeflow.core.replay import Replay
 from tapeflow.core.tensor import Tensor
@@ -66,26 +66,26 @@ class Plan:
         self._written = list(trace.writes)
         self._results = len(results)
         self._draws = [feed.draw for feed in trace.feeds]
-        preparation, self.graph = hoist(run_passes(graph_of(trace, results)))
+        graph, (_, values) = run_passes(graph_of(trace, results)), load_values(weights)
+        constants = (x.constant for x in graph.use_counts() if x.constant is not None)
+        # What the backend may pack, if it can take the tensors as they are.
+        packed = [*values, *constants] if backend._compiles_for_tensors else []
+        for tensor in packed:
+            tensor._allow_moving()
+        preparation, self.graph = with_deferred_as_weights(*hoist(graph))
         self._prepare = Replay(preparation)([])
         self._proof: Proof | None = None
         if backend._updates_in_place and can_overwrite():
             self._allow_updates()
-        self._executable = self._compiled(backend, load_values(weights)[1])
+        if any(form_of(x._data) for x in packed):
+            self._executable = executable_for_forms(self.graph, backend, self._prepare(values))
+        else:
+            self._executable = executable_for(self.graph, backend)
         # Where no code can be generated, the graph is replayed.
         is_in_place = self.graph.updates and not isinstance(self._executable, Replay)
         inspect = self._proof.inspect if self._proof else None
         self._step = Step(self._written, inspect) if is_in_place else None
         self._bound: _Bound | None = None
-
-    def _compiled(self, backend: Backend, weights: list[Tensor]) -> Executable:
-        if backend._compiles_for_tensors:
-            constants = (x.constant for x in self.graph.use_counts() if x.constant is not None)
-            for tensor in (*weights, *constants):
-                tensor._allow_moving()
-            if any(form_of(x._data) for x in weights):
-                return executable_for_forms(self.graph, backend, self._prepare(weights))
-        return executable_for(self.graph, backend)
 
     def _allow_updates(self) -> None:
         """Tell the backend which outputs it may write over which inputs."""

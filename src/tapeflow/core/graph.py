@@ -74,6 +74,13 @@ class Graph:
         counts.update(self.outputs)
         return counts
 
+    def with_weights(self, renamed: Mapping[Value, Value]) -> Graph:
+        """Return the graph with new weights in place of some of its weights and constants."""
+        weights = [renamed.get(x, x) for x in dict.fromkeys((*self.weights, *renamed))]
+        nodes = [node.reading(renamed) for node in self.nodes]
+        outputs = [renamed.get(y, y) for y in self.outputs]
+        return replace(self, weights=weights, nodes=nodes, outputs=outputs)
+
     def pruned(self, *, keeps_effects: bool = True) -> Graph:
         """Keep what the outputs need, and users' kernels, which may have effects."""
         needed, nodes = set(self.outputs), []

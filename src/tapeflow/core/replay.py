@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from tapeflow.core.backend import Backend, backends
 from tapeflow.core.buffers import buffer_of, tensor_of
+from tapeflow.core.deferred import Deferred
 from tapeflow.core.engine import execute
 from tapeflow.core.graph import Graph, Node, Runner, Value
 from tapeflow.core.tensor import Tensor
@@ -58,7 +59,10 @@ class Replay:
         for value, tensor in tensors.items():
             placed[value] = tensor
             for name, backend in self._readers[value].items():
-                placed[value, name] = tensor_of(backend, buffer_of(backend, tensor))
+                stays = isinstance(tensor._data, Deferred) and not backend._has_own_memory
+                placed[value, name] = (
+                    tensor if stays else tensor_of(backend, buffer_of(backend, tensor))
+                )
         return placed
 
     def _run(self, tensors: dict[Hashable, Tensor]) -> list[Tensor]:

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tapeflow.core.deferred import AnyArray, Deferred, Form, form_of
+from tapeflow.core.deferred import AnyArray, Deferred, Form
 from tapeflow.core.dtypes import Array, Shape
 
 
@@ -29,20 +29,16 @@ class Weight(NamedTuple):
 class Literal(NamedTuple):
     """Values that are known when the graph is compiled."""
 
-    values: AnyArray
+    values: Array
 
-    @property
-    def form(self) -> Form | None:
-        return form_of(self.values)
-
-    def evaluate(self, weights: Sequence[AnyArray]) -> AnyArray:
+    def evaluate(self, weights: Sequence[AnyArray]) -> Array:
         return self.values
 
 
 class Unwidened(NamedTuple):
     """The stored numbers of a weight that has a form, or the operand of one of its scalings."""
 
-    source: Weight | Literal
+    source: Weight
     scaling: int | None
 
     def evaluate(self, weights: Sequence[AnyArray]) -> Array:

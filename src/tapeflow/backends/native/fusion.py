@@ -17,8 +17,7 @@ from tapeflow.backends.native.expressions import Expression, constant, load
 from tapeflow.backends.native.origins import Origins
 from tapeflow.backends.native.stages import Attention, ControlStage, Core, HostStage, Routine, Stage
 from tapeflow.backends.native.views import Buffer, View, taken_by
-from tapeflow.core.deferred import AnyArray
-from tapeflow.core.dtypes import DTYPE_NAMES, Shape
+from tapeflow.core.dtypes import DTYPE_NAMES, Array, Shape
 from tapeflow.core.graph import Node
 from tapeflow.core.varying import typical
 
@@ -162,7 +161,7 @@ class Schedule:
         view.buffer.is_external = view.buffer.constant is None
         return view.buffer
 
-    def table(self, values: AnyArray) -> View:
+    def table(self, values: Array) -> View:
         """Return a constant that depends on shapes alone."""
         return Buffer(values.shape, DTYPE_NAMES[values.dtype], constant=Literal(values)).whole()
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tapeflow.backends.native.codegen.target import Target
-from tapeflow.backends.native.constants import Literal, Strided, Unwidened, Weight
+from tapeflow.backends.native.constants import Strided, Unwidened, Weight
 from tapeflow.backends.native.expressions import Expression
 from tapeflow.backends.native.views import Buffer, View
 from tapeflow.core.deferred import Scaling
@@ -39,7 +39,7 @@ def narrow_view(view: View, target: Target) -> Narrow | None:
     if isinstance(weight, Strided) and (weight.strides, weight.offset) == view.buffer.whole()[2:]:
         weight = weight.source
     # A browser gets its weights from a download, which has short forms of its own.
-    if not isinstance(weight, Weight | Literal) or weight.form is None or target.is_wasm:
+    if not isinstance(weight, Weight) or weight.form is None or target.is_wasm:
         return None
     operands = []
     for index, scaling in enumerate(weight.form.scalings):

@@ -56,7 +56,7 @@ def _reader(constant: Constant, array: Array, weight: Deferred) -> Callable[[], 
     """Return what gives the weight's stored numbers from `array`, if that holds them all."""
     source = constant.matrix.source if isinstance(constant, _PANELS) else constant
     if weight.form is None:
-        is_as_stored = isinstance(source, Weight | Literal) and array.dtype == weight.dtype
+        is_as_stored = isinstance(source, Weight) and array.dtype == weight.dtype
     else:
         is_as_stored = isinstance(source, Unwidened) and source.scaling is None
     if not isinstance(constant, _PANELS) or not is_as_stored:

@@ -1,7 +1,11 @@
 """Loop-invariant hoisting: work on weights alone is set apart, and redone only when they change."""
 
+from dataclasses import replace
+
+from tapeflow.core.deferred import Deferred, form_of, is_large
 from tapeflow.core.graph import Graph, Node, Value
 from tapeflow.core.sizes import holds_symbol
+from tapeflow.core.tensor import wrap
 from tapeflow.core.varying import varies
 
 _REPEATERS = {"BroadcastTo", "Tile"}
@@ -40,3 +44,17 @@ def hoist(graph: Graph) -> tuple[Graph, Graph]:
     rest = Graph(graph.inputs, [], late, graph.outputs)
     rest.weights = [v for v in rest.use_counts() if v in constants and v.constant is None]
     return Graph(graph.weights, [], early, rest.weights), rest
+
+
+def with_deferred_as_weights(preparation: Graph, rest: Graph) -> tuple[Graph, Graph]:
+    """Hand large deferred constants over as weights, so that no compiled graph holds an array."""
+    given, renamed = [], {}
+    for x in rest.use_counts():
+        if (
+            x.constant is not None
+            and isinstance(data := x.constant._data, Deferred)
+            and is_large(data)
+        ):
+            given.append(Value(x.shape, x.dtype, wrap(data)))
+            renamed[x] = Value(x.shape, x.dtype, form=form_of(data))
+    return replace(preparation, outputs=[*preparation.outputs, *given]), rest.with_weights(renamed)

@@ -68,7 +68,7 @@ def _lower_nodes(schedule: Schedule, graph: Graph, given: list[Buffer]) -> Itera
             known[value] = (
                 constant(value.constant._array().item(), value.dtype, value.shape)
                 if is_literal
-                else load(schedule.table(value.constant._as_stored()))
+                else load(schedule.table(value.constant._array()))
             )
     inlined: dict[Value, Pending] = {}
     for node in graph.nodes:

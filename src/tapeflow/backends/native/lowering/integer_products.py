@@ -13,7 +13,6 @@ from tapeflow.backends.native.codegen.dots import Dot, dot_for, is_short_of_mult
 from tapeflow.backends.native.constants import (
     BytePanels,
     ColumnTotals,
-    Literal,
     Strided,
     Unwidened,
     Weight,
@@ -89,7 +88,7 @@ def _as_stored(weights: View) -> Strided:
     """Describe the weights by their stored bytes, if any. The panels then replace those."""
     matrix = weights.as_constant()
     source = matrix.source
-    if isinstance(source, Weight | Literal) and (form := source.form) and not form.scalings:
+    if isinstance(source, Weight) and (form := source.form) and not form.scalings:
         return matrix._replace(source=Unwidened(source, None)) if "int8" in form.dtype else matrix
     return matrix
 
