@@ -98,6 +98,8 @@ def check(function, shapes):
 @pytest.mark.parametrize("function", [attention, convolutions, gradients, rearrangements, loop])
 def test_a_few_lowerings_serve_every_batch_and_length(function, lowerings, monkeypatch):
     monkeypatch.setattr(image, "_CHUNK_COST", 20)
+    # A buffer's guard bytes start right at its end.
+    monkeypatch.setattr(memory, "_rounded_up", int)
     tf.set_num_threads(3)
     with guarded(reuse_buffers=False):
         check(function, [(2 + index % 7, n, 12) for index, n in enumerate(LENGTHS)])
@@ -177,6 +179,17 @@ def test_variables_and_random_numbers_are_as_in_eager_calls():
     assert run(tf.jit) == run(lambda f: f)
 
 
+def test_a_training_step_updates_large_weights_alike_for_every_batch():
+    def run(wrap):
+        w, optimizer = tf.variable(normal(131, 150) * 0.1), tf.train.momentum(0.1, 0.9)
+        step = wrap(lambda x: optimizer.minimize(lambda: tf.mean(tf.sin(x @ w))))
+        for n in LENGTHS:
+            step(normal(n, 131))
+        return w
+
+    assert_close(run(tf.jit), on_cpu(run, lambda f: f), atol=1e-5)
+
+
 def test_each_way_through_a_branch_on_a_size_is_traced_once():
     def function(x):
         return x + 1 if x.shape[0] == 7 else x * 2 if x.shape[0] > 9 else -x
@@ -252,11 +265,22 @@ def test_errors_name_the_true_sizes_and_spoil_nothing():
 
 
 def test_a_shape_that_recurs_earns_its_own_plan_without_another_trace(lowerings, monkeypatch):
-    monkeypatch.setattr(general_plan, "_NODE_COST", 5 * general_plan._CALL_LOSS)
+    for name in ("_PLAN_COST", "_NODE_COST"):
+        monkeypatch.setattr(general_plan, name, 3 * general_plan._CALL_LOSS)
     f, runs = counted(lambda x: x / x.shape[0])
     for n in [*FIRST, *[5] * 20]:
         assert_close(f(tf.ones([n])), np.full(n, 1 / n, np.float32))
     assert (lowerings, len(runs)) == ([False, False, False, True, False], 4)
+
+
+def test_plans_for_other_sizes_share_one_packing_of_the_weights(monkeypatch):
+    for name in ("_PLAN_COST", "_NODE_COST"):
+        monkeypatch.setattr(general_plan, name, 3 * general_plan._CALL_LOSS)
+    weights, before = normal(100, 192), set(memory._constants)
+    f = tf.jit(lambda x: x @ weights)
+    for n in (8, 16, 30, 31, *[8, 20, 32] * 8):
+        assert_close(f(normal(n, 100)), normal(n, 100).numpy() @ weights.numpy(), atol=1e-4)
+    assert len(set(memory._constants) - before) == 1
 
 
 def test_a_profile_shows_the_true_shapes():

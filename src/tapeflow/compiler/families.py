@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import operator
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,9 +15,12 @@ if TYPE_CHECKING:
 # A size of 0 or 1 changes what ops do, as in broadcasting, so it is never a symbol.
 LEAST_FREE_SIZE = 2
 # A full batch and the short last ones of two datasets are three shapes, and then no more come.
+_FIXED_SHAPES = 3
 # A length that has changed will go on changing, so it waits only for the calls that warm up.
-_FIXED_SHAPES, _FIXED_CALLS = 3, 2
-_MOST_REMEMBERED = 16
+_FIXED_CALLS = 2
+# Images that differ in both height and width may take several lowerings, and eager convolutions
+# are nearly as fast. So a function that can run eagerly waits for more of those.
+_EAGER_IMAGES = 15
 # Each way through a function's branches takes a trace. Further ones are earned by serving shapes.
 _MOST_TRACES, _SHAPES_PER_TRACE = 8, 32
 
@@ -47,24 +50,34 @@ class Pattern(NamedTuple):
 class Family:
     """Earlier calls only suggest which sizes to leave free. Each new one is held to the guards."""
 
-    def __init__(self, ranks: Sequence[int]) -> None:
-        self._is_batch = [axis == 0 for rank in ranks for axis in range(rank)]
+    def __init__(self, ranks: Sequence[int], *, waits: bool) -> None:
+        # For each tensor, the places of its axes after the batch.
+        bounds = itertools.pairwise(itertools.accumulate(ranks, initial=0))
+        self._inner_axes = [range(start + 1, stop) for start, stop in bounds]
+        self._waits = waits
         self.plans: list[tuple[Pattern, GeneralPlan]] = []
         self.is_refused = False
-        self._seen: list[tuple[int, ...]] = []
+        # The latest shapes, each with the key of its calls.
+        self._seen: dict[tuple[int, ...], Hashable] = {}
         self._calls = self._traces = self._served = 0
 
-    def find(self, extents: tuple[int, ...]) -> tuple[GeneralPlan, list[int]] | None:
+    def find(self, extents: tuple[int, ...], key: Hashable) -> tuple[GeneralPlan, list[int]] | None:
         """Note a call. Return a plan whose trace holds for it, and the values of its symbols."""
         self._calls += 1
         if extents not in self._seen:
-            self._seen = [extents, *self._seen][:_MOST_REMEMBERED]
+            self._seen = dict([(extents, key), *self._seen.items()][: _EAGER_IMAGES + 1])
         self.plans = [pair for pair in self.plans if pair[1].is_current()]
         for pattern, plan in self.plans:
             if (sizes := pattern.sizes(extents)) is not None and plan.trace.allows(sizes):
                 self._served += 1
                 return plan, sizes
         return None
+
+    def add(self, pattern: Pattern, plan: GeneralPlan) -> list[Hashable]:
+        """Keep a plan, and return the keys of the earlier calls that it can take over."""
+        self.plans = [(pattern, plan), *self.plans]
+        found = ((pattern.sizes(extents), key) for extents, key in self._seen.items())
+        return [key for sizes, key in found if sizes is not None and plan.holds_for(sizes)]
 
     def next_pattern(self, extents: tuple[int, ...]) -> Pattern | None:
         """Return the symbols with which to trace a call, if that is worth a try."""
@@ -75,9 +88,7 @@ class Family:
             extent >= LEAST_FREE_SIZE and any(other[axis] != extent for other in self._seen)
             for axis, extent in enumerate(extents)
         ]
-        has_length = any(map(operator.gt, is_free, self._is_batch))
-        is_due = len(self._seen) > _FIXED_SHAPES or (has_length and self._calls > _FIXED_CALLS)
-        if not is_due or not any(is_free):
+        if not any(is_free) or not self._is_due(is_free):
             return None
         self._traces += 1
         # Axes that have moved together, as a cache and its mask do, share a symbol. A call with
@@ -93,3 +104,9 @@ class Family:
             number, size = symbols.setdefault(moves[axis], (len(symbols), extents[axis]))
             axes[axis] = number, extents[axis] - size
         return Pattern(tuple(axes))
+
+    def _is_due(self, is_free: Sequence[bool]) -> bool:
+        counts = {sum(is_free[axis] for axis in axes) for axes in self._inner_axes}
+        if 1 in counts:
+            return self._calls > _FIXED_CALLS
+        return len(self._seen) > (_EAGER_IMAGES if any(counts) and self._waits else _FIXED_SHAPES)

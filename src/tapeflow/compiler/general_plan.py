@@ -18,11 +18,11 @@ from tapeflow.core.varying import Formulas, Point, substituted
 # Small sizes take other tiles than large ones, so each symbol may need a few lowerings.
 _MOST_LOWERINGS = 8
 _PRIMES_TRIED = 6
-# In cycles, from MiniLM, MobileNetV2 and ResNet-18: compiling a node when its code is cached, and
-# what a general plan loses on a call.
-_NODE_COST, _CALL_LOSS = 2_000_000, 10_000
+# In cycles, from an MLP, MiniLM, MobileNetV2 and ResNet-50: compiling any plan and each of its
+# nodes, and what a general plan loses on a call.
+_PLAN_COST, _NODE_COST, _CALL_LOSS = 100_000_000, 3_000_000, 20_000
 # What it loses on a thousand elements, and on a thousand multiplications of each kind.
-_ELEMENT_LOSS, _PRODUCT_LOSS, _CONVOLUTION_LOSS = 20, 5, 30
+_ELEMENT_LOSS, _PRODUCT_LOSS, _CONVOLUTION_LOSS = 20, 5, 8
 
 
 class _Lowering(NamedTuple):
@@ -48,6 +48,12 @@ class GeneralPlan:
     def is_current(self) -> bool:
         return self._lowerings[0].plan.is_current()
 
+    def holds_for(self, sizes: Sequence[int]) -> bool:
+        """Whether these sizes would need no further trace or lowering."""
+        return self.trace.allows(sizes) and any(
+            Point(formulas, sizes).passes_guards() for formulas, *_ in self._lowerings
+        )
+
     def plan_for(self, sizes: Sequence[int]) -> tuple[Plan, float] | None:
         """Return a plan, if one holds for these sizes, which the trace allows.
 
@@ -55,7 +61,7 @@ class GeneralPlan:
         """
         for formulas, plan, loss in itertools.chain(self._lowerings, self._new_lowerings(sizes)):
             if (point := Point(formulas, sizes)).passes_guards():
-                return plan, _NODE_COST * len(plan.graph.nodes) / point(loss)
+                return plan, (_PLAN_COST + _NODE_COST * len(plan.graph.nodes)) / point(loss)
         return None
 
     def made_from(self, sizes: Sequence[int]) -> list[Tensor]:
@@ -65,7 +71,7 @@ class GeneralPlan:
         return [cast(Tensor, execute(kernel, {}, attrs)) for kernel, attrs in calls]
 
     def specialized(self, sizes: Sequence[int]) -> Plan:
-        return Plan(self.trace.at(sizes), self._outputs, self._backend)
+        return Plan(self.trace.at(sizes), self._outputs, self._backend, shares_weights=True)
 
     def results_at(self, sizes: Sequence[int]) -> Template:
         leaves = substituted(self._results.leaves, self.trace.numbers_at(sizes))
@@ -73,8 +79,8 @@ class GeneralPlan:
 
     def _new_lowerings(self, sizes: Sequence[int]) -> Iterator[_Lowering]:
         for example in dict.fromkeys((self._without_coincidences(sizes), tuple(sizes))):
-            is_known = any(Point(x.formulas, example).passes_guards() for x in self._lowerings)
-            if is_known or self._is_refused or len(self._lowerings) >= _MOST_LOWERINGS:
+            is_full = len(self._lowerings) >= _MOST_LOWERINGS
+            if is_full or self._is_refused or self.holds_for(example):
                 continue
             formulas = Formulas(example)
             try:
@@ -124,6 +130,8 @@ def _loss(graph: Graph) -> int:
                 _PRODUCT_LOSS * node.inputs["a"].shape[-2 if node.attrs.get("transpose_a") else -1]
             )
         elif "filter" in node.inputs:
-            each += _CONVOLUTION_LOSS * math.prod(node.inputs["filter"].shape[:-1])
+            each += _CONVOLUTION_LOSS * (
+                node.inputs["filter"].size // max(node.outputs[0].shape[-1], 1)
+            )
         thousandths += each * sum(y.size for y in node.outputs)
     return _CALL_LOSS + thousandths // 1000

@@ -36,6 +36,8 @@ class Offer(NamedTuple):
     made: list[Tensor] | None = None
     # What the trace has drawn, if this very call was traced.
     fed: list[Tensor] | None = None
+    # The keys of earlier calls, whose own plans would keep a second packing of the weights.
+    replaces: Sequence[Hashable] = ()
 
     def run(self, tensors: Sequence[Tensor]) -> Any:
         return self.results.filled(self.plan.run([*tensors, *(self.made or ())], self.fed))
@@ -53,10 +55,13 @@ class _Member:
 
 
 class Generalizer:
-    """A function's families of calls."""
+    """A function's families of calls. One that `waits` runs its first calls eagerly."""
 
-    def __init__(self) -> None:
-        self._family = functools.lru_cache(MOST_SIGNATURES)(lambda key, ranks: Family(ranks))
+    def __init__(self, *, waits: bool) -> None:
+        self._waits = waits
+        self._family = functools.lru_cache(MOST_SIGNATURES)(
+            lambda key, ranks: Family(ranks, waits=waits)
+        )
         self._members: OrderedDict[Hashable, _Member] = OrderedDict()
 
     def offer(
@@ -80,7 +85,7 @@ class Generalizer:
         ranks = tuple(x.ndim for x in tensors)
         family = self._family((family_key(arguments, tensors), key[1]), ranks)
         extents = tuple(size for x in tensors for size in x._shape)
-        if (found := family.find(extents)) is not None:
+        if (found := family.find(extents, key)) is not None:
             return self._enrolled(key, *found)
         if (pattern := family.next_pattern(extents)) is None:
             return None
@@ -91,13 +96,14 @@ class Generalizer:
             return None
         sizes = list(general.trace.example)
         offer = None if family.is_refused else self._enrolled(key, general, sizes)
-        if offer is None:
-            # The function has run, and running it again would repeat its side effects.
-            family.is_refused = True
-            offer = Offer(general.specialized(sizes), general.results_at(sizes))
-        else:
-            family.plans = [(pattern, general), *family.plans]
-        return offer._replace(fed=[feed.first for feed in general.trace.feeds])
+        fed = [feed.first for feed in general.trace.feeds]
+        if offer is not None:
+            return offer._replace(fed=fed, replaces=family.add(pattern, general))
+        family.is_refused = True
+        if self._waits and not fed:
+            return None
+        # Running the function again would repeat its side effects, and draw other random numbers.
+        return Offer(general.specialized(sizes), general.results_at(sizes), fed=fed)
 
     def _enrolled(self, key: Hashable, general: GeneralPlan, sizes: list[int]) -> Offer | None:
         if (found := general.plan_for(sizes)) is None:

@@ -71,11 +71,14 @@ class Jitted:
     ) -> None:
         self._function, self.warm_up, self._strict, self._guard = function, warm_up, strict, guard
         self._has_warned = False
+        self._drop_plans()
+
+    def _drop_plans(self) -> None:
         self._histories: dict[tuple[Hashable, Hashable], _History] = {}
-        self._generalizer = Generalizer()
+        self._generalizer = Generalizer(waits=self.warm_up.eager_calls > 0)
 
     def forget(self) -> None:
-        self._histories, self._generalizer = {}, Generalizer()
+        self._drop_plans()
         self.warm_up.forget()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -87,7 +90,8 @@ class Jitted:
         if "_is_patient" in state:  # As 0.1.0 pickled it.
             eager_calls = int(state.pop("_is_patient"))
             state |= {"warm_up": state["warm_up"] or WarmUp(eager_calls), "_guard": None}
-        vars(self).update(state, _histories={}, _generalizer=Generalizer())
+        vars(self).update(state)
+        self._drop_plans()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         is_off = debugging.is_on or get_jit_mode() == "never"
@@ -139,9 +143,13 @@ class Jitted:
             return not self._has_warned and all(n.op for p in plans for n in p.graph.nodes)
 
         offer = self._generalizer.offer(key, (args, kwargs), tensors, self._function, may_trace)
-        if offer is not None and offer.made is None:
+        if offer is None:
+            return None
+        if offer.replaces:
+            self._histories = {k: x for k, x in self._histories.items() if k not in offer.replaces}
+        if offer.made is None:
             self._add_history(key).plans = [_Compiled(offer.plan, offer.results)]
-        if offer is not None and offer.fed is not None and self._guard is not None:
+        if offer.fed is not None and self._guard is not None:
             self._guard.note(self._function, args, kwargs)
         return offer
 

@@ -57,7 +57,14 @@ class _Bound(NamedTuple):
 class Plan:
     """Reads the traced variables, runs the graph, and assigns the written ones all at once."""
 
-    def __init__(self, trace: Trace, results: Sequence[Tensor], backend: Backend) -> None:
+    def __init__(
+        self,
+        trace: Trace,
+        results: Sequence[Tensor],
+        backend: Backend,
+        *,
+        shares_weights: bool = False,
+    ) -> None:
         self._changing, weights = _variables_read(trace)
         self._variables = [*self._changing, *weights]
         self._trainable = [variable.trainable for variable in self._variables]
@@ -73,6 +80,7 @@ class Plan:
         for tensor in packed:
             tensor._allow_moving()
         preparation, self.graph = with_deferred_as_weights(*hoist(graph))
+        self.graph.shares_weights = shares_weights
         self._prepare = Replay(preparation)([])
         self._proof: Proof | None = None
         if backend._updates_in_place and can_overwrite():

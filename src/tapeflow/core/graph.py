@@ -68,6 +68,8 @@ class Graph:
     updates: Mapping[int, int] = field(default_factory=dict)
     # Whether the caller looks at the other outputs before any input is overwritten.
     is_inspected: bool = False
+    # Whether plans for other sizes use the same weights, which should then be packed alike.
+    shares_weights: bool = False
 
     def use_counts(self) -> Counter[Value]:
         counts = Counter(value for node in self.nodes for value in node.inputs.values())

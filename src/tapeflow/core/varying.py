@@ -69,9 +69,14 @@ class Point:
 
     def __init__(self, formulas: Formulas, sizes: Sequence[int]) -> None:
         self._formulas, self._known = formulas, dict[int, Any](enumerate(sizes))
+        self._values: dict[int, int] = {}
 
     def __call__(self, number: Any) -> Any:
-        return self._of_terms(number.terms) if type(number) is Varying else number
+        if type(number) is not Varying:
+            return number
+        if (value := self._values.get(number.number)) is None:
+            value = self._values[number.number] = self._of_terms(number.terms)
+        return value
 
     def passes_guards(self) -> bool:
         # In the order in which they were met, as a formula may rest on the guards before it.

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tapeflow.core.dtypes import NUMPY_DTYPES, Array, Shape
-from tapeflow.core.varying import Point, computed, formulas_of, varies
+from tapeflow.core.varying import Point, computed, formulas_of, varies, varies
 
 Key = TypeVar("Key", bound=Hashable)
 # An array and its address.
@@ -40,6 +40,7 @@ _HUGE_PAGE = 1 << 21
 # The buffers whose places are kept for their size, and all those places. Chosen on the published
 # models, which gain 4% on two threads.
 _SMALLEST_KEPT, _LARGEST_KEPT, _MOST_KEPT = 1 << 13, 1 << 21, 1 << 23
+_MOST_LAYOUTS = 16
 _BYTE = np.dtype(np.uint8)
 
 
@@ -144,10 +145,19 @@ def lay_out_for_each_shape(lifetimes: Mapping[Key, Lifetime]) -> tuple[dict[Key,
     if (formulas := formulas_of(life.size for life in lifetimes.values())) is None:
         return lay_out(lifetimes)
 
+    # By identity, as comparing two that differ would leave a guard.
+    distinct = {id(life.size): life.size for life in lifetimes.values() if varies(life.size)}
+
+    @functools.lru_cache(_MOST_LAYOUTS)
+    def layout_with(*rounded: int) -> tuple[dict[Key, int], int]:
+        given = dict(zip(distinct, rounded, strict=True))
+        return lay_out(
+            {k: x._replace(size=given.get(id(x.size), x.size)) for k, x in lifetimes.items()}
+        )
+
     @functools.lru_cache(1)
     def layout(*sizes: int) -> tuple[dict[Key, int], int]:
-        point = Point(formulas, sizes)
-        return lay_out({key: Lifetime(point(n), a, b) for key, (n, a, b) in lifetimes.items()})
+        return layout_with(*map(_rounded_up, map(Point(formulas, sizes), distinct.values())))
 
     def offset(key: Key) -> int:
         return computed(lambda *sizes: layout(*sizes)[0][key], *formulas.symbols)
@@ -175,6 +185,11 @@ def lay_out_for_threads(lifetimes: Mapping[Key, Lifetime]) -> tuple[dict[Key, in
             places[key], busy_until[size][key], room = Lifetime(size, 0, end), last, room - size
     offsets, extent = lay_out(places)
     return {key: offsets[hosts.get(key, key)] for key in lifetimes}, extent
+
+
+def _rounded_up(size: int) -> int:
+    """Add at most an eighth, so that a cache that grows keeps its layout for a while."""
+    return size + -size % (1 << max(size.bit_length() - 4, 0))
 
 
 class _Gaps:

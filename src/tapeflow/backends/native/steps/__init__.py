@@ -67,7 +67,9 @@ def describe_steps(
 
     def describe(stages: Sequence[Stage | HostStage], may_chain: bool) -> list[AnyStep]:
         steps = [
-            _describe(stage, target, threads, is_generic)._replace(profile=_profile(stage))
+            _describe(stage, target, threads, is_generic, graph.shares_weights)._replace(
+                profile=_profile(stage)
+            )
             if isinstance(stage, Stage)
             else stage
             for stage in stages
@@ -98,7 +100,9 @@ def _profile(stage: Stage) -> KernelProfile:
     return KernelProfile(name, 0.0, size, inputs, [v.shape for v in stage.stores], True)
 
 
-def _describe(stage: Stage, target: Target, threads: int, is_generic: bool) -> Step:
+def _describe(
+    stage: Stage, target: Target, threads: int, is_generic: bool, shares_weights: bool = False
+) -> Step:
     # A plain fill gains nothing from knowing its shape, and a padded network has many.
     is_fill = stage.core is None and not loaded_views(stage.stores.values())
     # Only code that knows the length of a ragged row can do without a masked store.
@@ -107,6 +111,7 @@ def _describe(stage: Stage, target: Target, threads: int, is_generic: bool) -> S
     views = (*stage.stores, *stage.reads())
     if not binding.is_generic and any(varies(*view.shape, *view.strides) for view in views):
         binding = Binding(is_generic=True, keeps_fixed_sizes=True)
+    binding.shares_weights = shares_weights
     match stage.core:
         case Routine(kernel, inputs, sizes, tasks, cost):
             return Step(kernel, [*inputs, *stage.stores, *sizes], tasks, cost)

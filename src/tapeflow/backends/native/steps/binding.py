@@ -39,6 +39,8 @@ class Binding:
 
     def __init__(self, *, is_generic: bool, keeps_fixed_sizes: bool = False) -> None:
         self.is_generic, self._keeps_fixed_sizes = is_generic, keeps_fixed_sizes
+        # Whether weights should be packed as they are for a count of rows that varies.
+        self.shares_weights = False
         self.arguments: list[Argument] = []
         self._words = 0
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.stages import Contraction, Depthwise
-from tapeflow.core.varying import typical
+from tapeflow.core.varying import typical, varies
 
 # Each row of a tile may need an address register of its own, and x86 has few.
 _MOST_TILE_ROWS = 8
@@ -23,18 +23,25 @@ _MOST_TILE_PIXELS = 10
 
 
 def contraction_tile(
-    rows: int, columns: int, target: Target, is_generic: bool, fold: int = 1
+    rows: int,
+    columns: int,
+    target: Target,
+    is_generic: bool,
+    fold: int = 1,
+    only: int | None = None,
 ) -> tuple[int, int]:
     """Return the tile, as rows and vectors, that takes the fewest cycles per step of the depth.
 
     A tile needs a register for each sum and each vector of `b`, and one for a value of `a`. On
-    AVX2, 6 rows by 2 vectors fill 15 of the 16; on AVX-512, 6 by 4 fill 29 of the 32.
+    AVX2, 6 rows by 2 vectors fill 15 of the 16; on AVX-512, 6 by 4 fill 29 of the 32. With `only`,
+    it has that many vectors.
     """
     vectors = math.ceil(columns / target.lanes)
     tallest = _MOST_TILE_ROWS if is_generic or vectors > 1 else _MOST_NARROW_ROWS
     # LLVM loads a group of four or more ahead of its turn, into one more register.
     tiles, free = [], target.registers - (2 if 2 < fold < target.lanes else 1)
-    for count in range(1, min(vectors, 4 if is_generic else _SUMS_IN_FLIGHT) + 1):
+    counts = range(1, min(vectors, 4 if is_generic else _SUMS_IN_FLIGHT) + 1)
+    for count in counts if only is None else [only]:
         most = min(rows, tallest, free // count - 1)
         tiles += [(choice, count) for choice in _row_choices(most, is_generic, rows)]
     return min(tiles, key=lambda tile: _half_cycles(rows, vectors, tile, is_generic))
@@ -79,7 +86,9 @@ def depthwise_tile(core: Depthwise, target: Target, is_generic: bool) -> tuple[i
     down, across = core.window
     fitting = min(target.registers - 1 - across.taps, _MOST_TILE_PIXELS)
     widest = _MOST_TILE_ROWS if is_generic else max(fitting, _MOST_TILE_ROWS)
-    most = next(n for n in range(widest, 0, -1) if n <= across.outputs)
+    # Each further tile that a varying width might take would cost a lowering.
+    widths = (4, 1) if varies(across.outputs) else range(widest, 0, -1)
+    most = next(n for n in widths if n <= across.outputs)
     tiles = [(1, count) for count in _row_choices(most, is_generic)]
     # Two rows of outputs share most of their inputs, if the registers hold both and their weights.
     paired = (target.registers - 1) // 2 - across.taps

@@ -43,8 +43,11 @@ class _Tiling:
         if self.fold > 1:
             self.a, b = _folded(self.a, b, self.fold)
             self.columns, self.terms = self.columns * self.fold, self.terms // self.fold
+        columns, vectors = _likely(self.columns), None
+        if binding.shares_weights and b.buffer.constant is not None:
+            _, vectors = contraction_tile(_LIKELY_SIZE, columns, target, True, self.fold)
         self.tile_rows, self.tile_vectors = contraction_tile(
-            _likely(self.rows), _likely(self.columns), target, binding.is_generic, self.fold
+            _likely(self.rows), columns, target, binding.is_generic, self.fold, vectors
         )
         self.width = width = self.tile_vectors * target.lanes
         self.tiles = math.ceil(self.rows / self.tile_rows)
