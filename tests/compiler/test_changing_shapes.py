@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +15,7 @@ from tapeflow.backends.native.codegen.machine import runnable_targets
 from tapeflow.compiler import general_plan
 from tapeflow.compiler.jit import Jitted
 from tapeflow.compiler.warm_up import WarmUp
+from tests.export.test_random_programs import program as random_program
 from tests.native.guards import guarded
 from tests.support import assert_close
 
@@ -120,6 +122,23 @@ def test_sizes_of_0_and_1_get_traces_of_their_own(target, lowerings, monkeypatch
     assert lowerings[0]
 
 
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TAPEFLOW_TEST_EXAMPLES", 4))))
+def test_random_programs_of_slices_pads_and_loops(seed):
+    function, rng = random_program(seed), np.random.default_rng(seed)
+    jitted = Jitted(function, WarmUp(eager_calls=99))
+    with guarded(reuse_buffers=seed % 2):
+        for n in [*rng.integers(20, 70, 6), *rng.permutation(LENGTHS), 0, 1, 300]:
+            x = normal(rng.integers(2, 4), n, 2)
+            try:
+                expected = on_cpu(function, x)
+            except tf.ShapeError:
+                tf.set_backend("native")
+                with pytest.raises(tf.ShapeError):
+                    jitted(x)
+            else:
+                assert_close(jitted(x), expected, rtol=1e-4, atol=1e-4)
+
+
 def test_a_cache_and_its_mask_grow_together(lowerings):
     def step(token, cache, mask):
         cache = tf.concat([cache, token], 0)
@@ -208,6 +227,7 @@ def test_each_way_through_a_branch_on_a_size_is_traced_once():
         lambda n: len(f"{n}"),
         lambda n: math.log(n),
         lambda n: np.ones(n).sum(),
+        lambda n: int(n * 0.3) + round(n**0.5) + (n / 2 > 3) + len(str(1 / n)),
     ],
 )
 def test_a_function_that_takes_the_value_of_a_size_runs_once_for_each_shape(value_of):
@@ -224,8 +244,19 @@ def test_such_a_function_still_warns_of_retracing():
 
 
 def test_a_size_passes_for_an_int():
-    f = tf.jit(lambda x: (x.shape[0] if isinstance(x.shape[0], int) else -1, x.shape[0] / 2))
-    assert [f(tf.ones([n])) for n in LENGTHS] == [(n, n / 2) for n in LENGTHS]
+    def describe(n):
+        return n, n / 2, isinstance(n, int), isinstance(1 / n, float), (n < 999) is True
+
+    f, runs = counted(lambda x: describe(x.shape[0]))
+    assert repr([f(tf.ones([n])) for n in LENGTHS]) == repr(list(map(describe, LENGTHS)))
+    assert len(runs) == 4
+
+
+def test_a_shape_that_would_pass_the_limit_on_a_tensor_is_refused():
+    f = tf.jit(lambda x: tf.sum(x[:, None] * x))
+    assert [f(tf.ones([n])).item() for n in FIRST] == [n * n for n in FIRST]
+    with pytest.raises(tf.ShapeError, match="over the limit"):
+        f(tf.ones([70_000]))
 
 
 def test_a_tensor_that_the_function_keeps_has_values():

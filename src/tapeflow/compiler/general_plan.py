@@ -86,7 +86,8 @@ class GeneralPlan:
             try:
                 trace = self.trace.at(formulas.symbols, self._sources)
                 plan = Plan(trace, self._outputs, self._backend)
-            except (FreeSizeError, TypeError):
+            except (FreeSizeError, Exception):
+                # What has nothing to do with sizes fails again in the plan for one shape.
                 self._is_refused = True
             else:
                 self._lowerings = [*self._lowerings, _Lowering(formulas, plan, _loss(plan.graph))]

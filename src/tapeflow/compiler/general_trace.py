@@ -7,7 +7,6 @@ their answer, and becomes a guard. Nothing is taken to hold at other sizes unles
 import copy
 import functools
 import gc
-import sys
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -16,99 +15,16 @@ from typing import Any, Self
 from tapeflow.compiler.families import LEAST_FREE_SIZE
 from tapeflow.compiler.passes.simplify import spelled
 from tapeflow.compiler.symbolic import SymbolicTrace, is_symbolic, sizes_in
-from tapeflow.core import polynomials as poly
+from tapeflow.compiler.valued_sizes import GuardingAlgebra
 from tapeflow.core.dtypes import INT32_MAX, INT32_MIN
 from tapeflow.core.graph import Graph, Node, Value
 from tapeflow.core.inputs import InputKey
 from tapeflow.core.kernel_registry import KernelConfig
-from tapeflow.core.polynomials import Polynomial
 from tapeflow.core.replay import Replay
-from tapeflow.core.size_algebra import Algebra, Fact
-from tapeflow.core.sizes import Condition, Real, Size, assume, size_of
+from tapeflow.core.size_limit import MOST_VALUES
+from tapeflow.core.sizes import Condition, Real, Size, assume, holds_symbol, key_of
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.varying import substituted
-
-_OF_SIZES = (__name__, Size.__module__)
-
-
-class _SizeWithValue(Size):
-    """Gives its value to a user's code that asks. The trace then holds for that value alone."""
-
-    __slots__ = ()
-
-    def _value(self) -> int:
-        assert isinstance(self.algebra, _Guarding)
-        if self.algebra.is_open and not _is_asked_by_user():
-            self._refuse()
-        return self.algebra.pinned(self.terms)
-
-    __index__ = __int__ = _value  # type: ignore[assignment]
-
-    def __float__(self) -> float:  # type: ignore[override]
-        return float(self._value())
-
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(self._value())
-
-    def __repr__(self) -> str:
-        return repr(self._value()) if _is_asked_by_user() else super().__repr__()
-
-    def __format__(self, spec: str) -> str:
-        return format(self._value(), spec) if spec else repr(self)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """What `isinstance` asks last. A function must not take another way than for an `int`."""
-        return int if _is_asked_by_user() else _SizeWithValue
-
-
-def _is_asked_by_user() -> bool:
-    """Whether the nearest caller outside the code of sizes and NumPy is not tapeflow's own code."""
-    frame = sys._getframe(1)
-    while frame.f_back is not None:
-        module = frame.f_globals.get("__name__", "")
-        if module not in _OF_SIZES and (package := module.partition(".")[0]) != "numpy":
-            return bool(package != "tapeflow")
-        frame = frame.f_back
-    return True
-
-
-class _Guarding(Algebra):
-    """Its first symbols have the values in `example`, and its requirements are the guards."""
-
-    size_type = _SizeWithValue
-
-    def __init__(self, example: Sequence[int]) -> None:
-        super().__init__()
-        self.example = dict(enumerate(example))
-        # Until the trace ends. A size that outlives it is only a number.
-        self.is_open = True
-        self.is_pinned = False
-
-    def answer(self, fact: Fact) -> bool | None:
-        # Ops that cannot tell whether sizes are equal take a way that is right for both cases.
-        if fact.relation != ">=" and self.is_open and not _is_asked_by_user():
-            return None
-        return fact.holds(self.evaluate(fact.left, self.example))
-
-    def require(self, fact: Fact) -> None:
-        if self.is_open:
-            super().require(fact)
-
-    def positive_part(self, a: Polynomial) -> Polynomial:
-        # The padding of a strided window comes and goes with a remainder.
-        if any(self.atoms[number].operands for monomial, _ in a for number in monomial):
-            return super().positive_part(a)
-        # A guard keeps the formulas plain, and a slice is seldom cut short at only some sizes.
-        is_positive = self.evaluate(a, self.example) >= 0
-        assume(size_of(self, a if is_positive else poly.scale(a, -1)) >= 0)
-        return a if is_positive else ()
-
-    def pinned(self, terms: Polynomial) -> int:
-        value = self.evaluate(terms, self.example)
-        self.is_pinned |= self.is_open
-        self.require(Fact(poly.add(terms, poly.constant(-value)), "=="))
-        return value
 
 
 class GeneralTrace(SymbolicTrace):
@@ -117,10 +33,12 @@ class GeneralTrace(SymbolicTrace):
     is_export = unrolls_loops = False
 
     def __init__(self, example: Sequence[int]) -> None:
-        self._guarding = _Guarding(example)
+        self._guarding = GuardingAlgebra(example)
         super().__init__(self._guarding)
         self.example = tuple(example)
         self.symbols = [self.new_size(f"size_{i}", LEAST_FREE_SIZE) for i in range(len(example))]
+        # The numbers of values in its tensors. Ops treat empty ones apart, and refuse vast ones.
+        self._counts: list[int] = []
         self._sources: dict[Hashable, Value] = {}
         self._valueless: list[weakref.ref[Tensor]] = []
 
@@ -131,7 +49,9 @@ class GeneralTrace(SymbolicTrace):
 
     def allows(self, sizes: Sequence[int]) -> bool:
         """Whether the function would have done the same for these sizes."""
-        return min(sizes) >= LEAST_FREE_SIZE and self.algebra.allows(dict(enumerate(sizes)))
+        if min(sizes) < LEAST_FREE_SIZE or not self.algebra.allows(dict(enumerate(sizes))):
+            return False
+        return all(0 < n <= MOST_VALUES for n in map(self.numbers_at(sizes), self._counts))
 
     def add_argument(self, tensor: Tensor) -> Tensor:
         stand_in = super().add_argument(tensor)
@@ -174,6 +94,8 @@ class GeneralTrace(SymbolicTrace):
     def close(self) -> None:
         self._guarding.is_open = False
         self.algebra.requirements += self.algebra.branch_requirements
+        counts = (y.size for node in self.nodes for y in node.outputs)
+        self._counts = list({key_of(n): n for n in counts if holds_symbol(n)}.values())
 
     def numbers_at(self, sizes: Sequence[int]) -> Callable[[Any], Any]:
         """Return the function that gives a symbolic number's value, when the symbols have these."""

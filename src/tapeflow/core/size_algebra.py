@@ -148,6 +148,10 @@ class Algebra:
         """Say which way Python goes at a fact that cannot be decided, or None if it cannot."""
         return self.answers.get(fact)
 
+    def can_ensure(self, fact: Fact) -> bool:
+        """Whether a fact that cannot be decided may be relied on. In an export, none may."""
+        return False
+
     def require(self, fact: Fact) -> None:
         """Take it from here on that an undecidable fact holds."""
         if self._is_in_branch:

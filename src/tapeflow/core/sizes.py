@@ -47,7 +47,8 @@ def _fractional(op: Callable[[Any, Any], Any], *, is_reflected: bool = False) ->
     def apply(self: Symbolic, other: Any) -> Any:
         if not isinstance(other, int | float | np.number | Size | Real):
             return NotImplemented
-        return Real(op, other, self) if is_reflected else Real(op, self, other)
+        real = self.real_type or Real
+        return real(op, other, self) if is_reflected else real(op, self, other)
 
     return apply
 
@@ -56,6 +57,8 @@ class Symbolic:
     """A number that is known only when the graph runs."""
 
     __slots__ = ()
+    # The class of the floats that are computed from it, if not `Real` itself.
+    real_type: Any = None
 
     def _refuse(self, *_: object) -> NoReturn:
         raise FreeSizeError(self)
@@ -252,7 +255,9 @@ def assume(condition: bool | Condition) -> bool:
 
 def surely(condition: bool | Condition) -> bool:
     """Whether a condition holds at all sizes."""
-    return not isinstance(condition, Condition) and condition
+    if isinstance(condition, Condition):
+        return condition.algebra.can_ensure(condition.fact)
+    return condition
 
 
 def indicator(condition: bool | Condition) -> int:
@@ -269,7 +274,8 @@ def same_shape(a: Shape, b: Shape) -> bool:
     try:
         return a == b
     except FreeSizeError:
-        return False
+        pairs = list(map(operator.eq, a, b))
+        return len(a) == len(b) and all(x is not False for x in pairs) and all(map(surely, pairs))
 
 
 def assume_same_shape(a: Shape, b: Shape) -> bool:

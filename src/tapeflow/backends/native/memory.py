@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tapeflow.core.dtypes import NUMPY_DTYPES, Array, Shape
-from tapeflow.core.varying import Point, computed, formulas_of, varies, varies
+from tapeflow.core.varying import Point, computed, formulas_of, varies
 
 Key = TypeVar("Key", bound=Hashable)
 # An array and its address.
