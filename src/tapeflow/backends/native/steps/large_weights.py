@@ -27,7 +27,7 @@ _STREAMS = 4
 # Wider tasks would be too few for threads to share a layer of 768 columns evenly.
 _WIDEST_STRIP = 64
 _MOST_TILE_ROWS = 6
-# Up to this many tiles, each widens the weights for itself.
+# Up to this many tiles, each widens the weights for itself, if that takes no arithmetic.
 _MOST_UNSHARED_TILES = 2
 # A block of widened weights and a group's sums fit on any thread's stack. With this many tiles to
 # a group, widening takes under 1% of the time.
@@ -59,7 +59,7 @@ def large_weights_step(
     shared = a_operand, weights, binding.size(rows), columns, depth, tile_rows, epilogue
     tiles, panels = math.ceil(rows / tile_rows), math.ceil(columns / width)
     kernel: FewRowsKernel | WideningContractionKernel
-    if not varies(tiles) and tiles <= _MOST_UNSHARED_TILES:
+    if not varies(tiles) and tiles <= (1 if narrow.scalings else _MOST_UNSHARED_TILES):
         # Several rows need a register for each vector of weights, beside those for the sums.
         room = (target.registers - 1) // (tile_rows + (tile_rows > 1)) // vectors
         span = min(room, _STREAMS, max(_WIDEST_STRIP // width, 1))
