@@ -118,6 +118,8 @@ def counting_arrays():
         arrays = tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)
         return sum(x.size for x in tracemalloc.take_snapshot().filter_traces([arrays]).traces)
 
+    # Each thread's own memory is made once, by the first product that needs it.
+    tf.ones((1, SIDE)) @ tf.ones((SIDE, SIDE))
     tracemalloc.start()
     try:
         yield held
