@@ -64,13 +64,12 @@ class Formula:
             sum(x.large_inputs for x in parts) if kernel else size >= large_calls.smallest
         )
         self.numpy_cost: int = passes * size + sum(x.numpy_cost for x in parts)
+        self.rounds_otherwise: bool = kernel in ROUNDED_OTHERWISE or any(
+            x.rounds_otherwise for x in parts
+        )
         # Whether it can join a later call's code. A number among the attributes would be part of
         # that code, which would then be compiled anew whenever the number changes.
-        self.can_wait = (
-            is_elementwise
-            and kernel not in ROUNDED_OTHERWISE
-            and not any(isinstance(attr, float) for _, attr in attrs)
-        )
+        self.can_wait = is_elementwise and not any(isinstance(attr, float) for _, attr in attrs)
         # For an input whose value is part of the code, that value.
         self.known: Tensor | None = None
         self._spent, self._is_planned = 0, False
@@ -88,7 +87,7 @@ class Formula:
 
     def _has_earned_a_plan(self) -> bool:
         pays = self._spent >= COST_OF_A_PLAN and self.numpy_cost >= COST_OF_A_CALL
-        return pays or self.kernel in ROUNDED_OTHERWISE
+        return pays or self.rounds_otherwise
 
     def _in_numpy(self, inputs: Iterator[Array]) -> Any:
         if not self.kernel:

@@ -43,6 +43,8 @@ LEFT_TO_NUMPY = frozenset(
 SMALLEST_ONE_OFF = 1 << 20
 # Bounds on what waits. It keeps its inputs alive, and each new tree is compiled.
 _MOST_CALLS, _MOST_LARGE_INPUTS = 12, 4
+# Reading so many arrays again costs less than storing their result and reading that.
+_MOST_READ_AGAIN = 2
 # Code that knows one of these exponents needs no logarithm.
 _PLAIN_EXPONENTS = (0.5, 1, 2, 3, 4)
 
@@ -97,7 +99,9 @@ def run_large(
         # The kernel itself says best what is wrong, and takes attributes that are no key.
         return None
     is_short = formula.calls < _MOST_CALLS and formula.large_inputs <= _MOST_LARGE_INPUTS
-    if may_wait and formula.can_wait and is_short:
+    # The tape keeps most costly results, which would then be computed twice.
+    is_wanted_once = listeners.is_pulling_back or not formula.rounds_otherwise
+    if may_wait and formula.can_wait and is_short and is_wanted_once:
         return Tensor(_Waiting(formula, inputs), formula.results[0].dtype)
     results = formula.run(inputs)
     return results if formula.gives_list else results[0]
@@ -116,9 +120,9 @@ def _work_for(x: Tensor) -> _Work:
     data = x._data
     if type(data) is _Waiting:
         data.readers += 1
-        # Reading one array again costs no more than reading a stored result would.
-        is_redone = data.readers == 1 or data.work[0].large_inputs < 2
-        return data.work if is_redone else data.settled()
+        formula, _ = work = data.work
+        is_cheap = formula.large_inputs <= _MOST_READ_AGAIN and not formula.rounds_otherwise
+        return work if data.readers == 1 or is_cheap else data.settled()
     array = x._array()
     if array.flags.c_contiguous:
         return input_of(x._shape, x._dtype), (Tensor(array, x._dtype, x._located),)
