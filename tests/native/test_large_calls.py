@@ -52,7 +52,7 @@ def test_each_kernel_gives_the_bits_of_numpy_unless_it_gets_its_code_at_once(
 
     monkeypatch.setattr(large_calls, "smallest", 1)
     with monkeypatch.context() as patch:
-        patch.setitem(large_calls.by_backend, "native", note)
+        patch.setattr(large_calls, "run", note)
         for case in CASES:
             case(*tensors(case, rng))
     for name in sorted(calls.keys() - LEFT_TO_NUMPY):

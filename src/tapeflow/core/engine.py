@@ -77,12 +77,11 @@ def execute(
     """Call a kernel without telling tapes or a trace."""
     recorder = listeners.recorder
     if recorder is None and not debugging.is_on:
-        is_in_gradient = bool(listeners.tapes) or listeners.is_pulling_back
-        return _call(config, tensors, attrs, is_in_gradient and listeners.trace is None)
+        return _call(config, tensors, attrs)
     try:
         # What the kernel runs in turn is part of its own time.
         listeners.recorder, start = None, time.perf_counter()
-        result = _call(config, tensors, attrs, False)
+        result = _call(config, tensors, attrs)
         seconds = time.perf_counter() - start
     finally:
         listeners.recorder = recorder
@@ -95,10 +94,7 @@ def execute(
 
 
 def _call(
-    config: KernelConfig,
-    tensors: Mapping[InputKey, Tensor],
-    attrs: Mapping[str, Any],
-    may_wait: bool,
+    config: KernelConfig, tensors: Mapping[InputKey, Tensor], attrs: Mapping[str, Any]
 ) -> Tensor | list[Tensor]:
     bound, is_large, is_narrow = 1.0, False, False
     for tensor in tensors.values():
@@ -112,8 +108,7 @@ def _call(
         return _execute_on_device(config, tensors, attrs)
     if is_narrow and (narrow := narrow_result(config, tensors, attrs)) is not None:
         return wrap(narrow)
-    run_large = large_calls.by_backend.get(backends.active) if is_large and bound else None
-    if run_large and (result := run_large(config, tensors, attrs, may_wait)) is not None:
+    if is_large and (result := large_calls.run(config, tensors, attrs, False)) is not None:
         return result
     arrays = regroup_lists({key: tensor._array() for key, tensor in tensors.items()})
     return host_result(config, quiet().run(config.kernel_func, **arrays, **attrs))

@@ -1,7 +1,7 @@
 """The short way through `run_kernel`, for a call whose time is mostly Python's.
 
-It serves NumPy's kernels on tensors that are small and in memory. For any other call it gives None,
-and the engine takes the long way.
+It serves NumPy's kernels on tensors that are small and in memory, and offers larger ones to
+generated code. For any other call it gives None, and the engine takes the long way.
 """
 
 import contextvars
@@ -31,17 +31,17 @@ quiet = _QUIET.copy
 
 
 class _LargeCalls:
-    """What a backend may do in place of a NumPy kernel, once an input has `smallest` values.
+    """What may run in place of a NumPy kernel, once an input has `smallest` values."""
 
-    Its function gets the kernel, the tensors, the attributes, and whether the result may be
-    `Deferred`. It returns the result, or None to have the kernel run.
-    """
+    # From here, NumPy takes longer over a sum or an exponential than a plan's call does. Its square
+    # is within the limit on a tensor's size, so two smaller inputs need no check.
+    smallest: int
+    # Takes the kernel, the inputs, the attributes, and whether the result may be `Deferred`. It
+    # returns None to have the kernel run. The native backend sets it.
+    run: Callable[[KernelConfig, Mapping[Any, Any], Mapping[str, Any], bool], Result | None]
 
     def __init__(self) -> None:
-        # From here, NumPy takes longer over a sum or an exponential than a plan's call does.
-        # Its square is within the limit on a tensor's size, so two smaller inputs need no check.
-        self.smallest = 1 << 16
-        self.by_backend: dict[str, Callable[..., Result | None]] = {}
+        self.smallest, self.run = 1 << 16, lambda *call: None
 
 
 large_calls = _LargeCalls()
@@ -78,7 +78,7 @@ def _of_one(config: KernelConfig, key: str) -> SmallCall:
             return None
         a = x._data
         if type(a) is not ndarray or not 0 < a.size < large_calls.smallest:
-            return None
+            return large_calls.run(config, inputs, attrs, True)
         if attrs:
             y = quiet().run(function, a, **attrs)
         else:
@@ -98,10 +98,8 @@ def _of_two(config: KernelConfig, first: str, second: str) -> SmallCall:
         if type(left) is not Tensor or type(right) is not Tensor or len(inputs) != 2:
             return None
         a, b, large = left._data, right._data, large_calls.smallest
-        if type(a) is not ndarray or type(b) is not ndarray:
-            return None
-        if not (0 < a.size < large and 0 < b.size < large):
-            return None
+        if not (type(a) is type(b) is ndarray and 0 < a.size < large and 0 < b.size < large):
+            return large_calls.run(config, inputs, attrs, True)
         if attrs:
             y = quiet().run(function, a, b, **attrs)
         elif ufunc and left._dtype == right._dtype == "float32":
@@ -121,10 +119,10 @@ def _of_any(config: KernelConfig) -> SmallCall:
     def call(inputs: Mapping[Any, Any], attrs: Mapping[str, Any]) -> Result | None:
         arrays, bound, has_lists = {}, 1, False
         for key, x in inputs.items():
-            if type(x) is not Tensor or type(a := x._data) is not ndarray:
+            if type(x) is not Tensor:
                 return None
-            if (size := a.size) >= large_calls.smallest:
-                return None
+            if type(a := x._data) is not ndarray or (size := a.size) >= large_calls.smallest:
+                return large_calls.run(config, inputs, attrs, True)
             arrays[key] = a
             bound *= size
             has_lists |= type(key) is tuple

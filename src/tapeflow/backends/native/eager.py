@@ -20,7 +20,7 @@ from tapeflow.core.dtypes import DTYPE_NAMES, Array, Shape
 from tapeflow.core.graph import Graph, Node, Runner, Value
 from tapeflow.core.kernel_registry import KernelConfig, kernels, register_kernel, stock_kernel
 from tapeflow.core.small_calls import large_calls
-from tapeflow.core.tensor import wrap
+from tapeflow.core.tensor import Tensor, wrap
 from tapeflow.kernels.checks import check_rank, integers
 from tapeflow.kernels.windows import (
     CHANNELS_FIRST,
@@ -120,15 +120,17 @@ def _multiply(a: Array, b: Array) -> Array:
     return multiply(a, b)
 
 
-def _run_large(*call: Any) -> Any:
+def _run_large(config: KernelConfig, tensors: Mapping[Any, Any], *rest: Any) -> Any:
+    if not any(isinstance(x, Tensor) and x.size >= large_calls.smallest for x in tensors.values()):
+        return None
     from tapeflow.backends.native.large_calls import run_large
 
-    large_calls.by_backend["native"] = run_large
-    return run_large(*call)
+    large_calls.run = run_large
+    return run_large(config, tensors, *rest)
 
 
 # Each imports the real one on first need, and hands over to it.
-large_products["native"], large_calls.by_backend["native"] = _multiply, _run_large
+large_products["native"], large_calls.run = _multiply, _run_large
 for _name in ("Conv2D", "Conv3D", "DepthwiseConv2dNative"):
     _register(_convolution, _name, when=partial(spare_planning, _name))
 for _name in ("Conv2D", "DepthwiseConv2dNative"):

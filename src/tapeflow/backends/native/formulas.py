@@ -17,6 +17,7 @@ from tapeflow.core.dtypes import Array, Shape
 from tapeflow.core.graph import Graph, Node, Runner, Value
 from tapeflow.core.inputs import InputKey, regroup_lists
 from tapeflow.core.kernel_registry import stock_kernel
+from tapeflow.core.size_limit import MOST_VALUES
 from tapeflow.core.small_calls import large_calls, quiet
 from tapeflow.core.tensor import Tensor, TensorSpec, wrap
 from tapeflow.kernels.spec import kernel_specs
@@ -56,13 +57,15 @@ class Formula:
         self.gives_list = isinstance(results, list)
         self.results = results if isinstance(results, list) else [results]
         parts = self.operands.values()
-        size = max(math.prod(x.results[0].shape) for x in (self, *parts))
+        size = max(sizes := [math.prod(x.results[0].shape) for x in (self, *parts)])
         is_elementwise = bool(kernel) and kernel_specs()[kernel].is_elementwise
         passes = _PASSES.get(kernel, 1 if is_elementwise else 4) if kernel else 0
         self.calls: int = is_elementwise + sum(x.calls for x in parts)
         self.large_inputs: int = (
             sum(x.large_inputs for x in parts) if kernel else size >= large_calls.smallest
         )
+        # Neither empty, nor over the limit on a tensor's size.
+        self.is_ordinary = min(sizes) > 0 and size <= MOST_VALUES
         self.numpy_cost: int = passes * size + sum(x.numpy_cost for x in parts)
         self.rounds_otherwise: bool = kernel in ROUNDED_OTHERWISE or any(
             x.rounds_otherwise for x in parts

@@ -5,7 +5,7 @@ needs its result, and is fused into that one. So composed ops and rules take few
 """
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,14 @@ from tapeflow.backends.native.formulas import (
     input_of,
     known_input,
 )
+from tapeflow.core.backend import backends
 from tapeflow.core.context import listeners
 from tapeflow.core.deferred import Deferred
 from tapeflow.core.dtypes import Array, Shape
 from tapeflow.core.inputs import InputKey
-from tapeflow.core.kernel_registry import KernelConfig, is_stock, stock_kernel
+from tapeflow.core.kernel_registry import KernelConfig, stock_kernel
 from tapeflow.core.tensor import Tensor
+from tapeflow.kernels.spec import kernel_specs
 
 LEFT_TO_NUMPY = frozenset(
     (
@@ -81,41 +83,56 @@ def run_large(
 ) -> Tensor | list[Tensor] | None:
     """Return a call's result, or None to have its own kernel run."""
     name = config.kernel_name
-    if name in LEFT_TO_NUMPY or config.data_dependent_shape or not _is_numpys(config):
+    if backends.active != "native" or name in LEFT_TO_NUMPY or not _is_numpys(config):
         return None
     if listeners.is_one_off and not _pays_at_once(name, tensors):
         return None
     operands = []
     inputs: tuple[Tensor, ...] = ()
     for key, x in tensors.items():
-        formula, leaves = _work_for(x)
+        if type(x) is not Tensor or (work := _work_for(x)) is None:
+            return None
+        formula, leaves = work
         if name == "Pow" and key == "b" and not x._shape and x._array().item() in _PLAIN_EXPONENTS:
             formula = known_input(x._array().item(), x._dtype)
         operands.append(formula)
         inputs += leaves
     try:
         formula = call_of(name, tuple(attrs.items()), tuple(tensors), *operands)
-    except (KeyError, IndexError, TypeError, ValueError):
-        # The kernel itself says best what is wrong, and takes attributes that are no key.
+    except (LookupError, TypeError, ValueError):
+        # The long way says best what is wrong, and takes attributes that are no key.
         return None
-    is_short = formula.calls < _MOST_CALLS and formula.large_inputs <= _MOST_LARGE_INPUTS
-    # The tape keeps most costly results, which would then be computed twice.
-    is_wanted_once = listeners.is_pulling_back or not formula.rounds_otherwise
-    if may_wait and formula.can_wait and is_short and is_wanted_once:
+    if not formula.is_ordinary:
+        return None
+    if may_wait and formula.can_wait and _should_wait(formula):
         return Tensor(_Waiting(formula, inputs), formula.results[0].dtype)
     results = formula.run(inputs)
     return results if formula.gives_list else results[0]
 
 
 def _is_numpys(config: KernelConfig) -> bool:
-    return is_stock(config) and config.kernel_func is stock_kernel(config.kernel_name).kernel_func
+    return config.kernel_func is _numpys_function(config.kernel_name)
+
+
+@cache
+def _numpys_function(name: str) -> object:
+    """Return None for a user's kernel, and for one whose shape rule cannot tell its result."""
+    is_known = name in kernel_specs() and not stock_kernel(name).data_dependent_shape
+    return stock_kernel(name).kernel_func if is_known else None
 
 
 def _pays_at_once(name: str, tensors: Mapping[InputKey, Tensor]) -> bool:
     return name in ROUNDED_OTHERWISE and any(x.size >= SMALLEST_ONE_OFF for x in tensors.values())
 
 
-def _work_for(x: Tensor) -> _Work:
+def _should_wait(formula: Formula) -> bool:
+    if formula.calls >= _MOST_CALLS or formula.large_inputs > _MOST_LARGE_INPUTS:
+        return False
+    # A tape keeps most costly results, which would then be computed twice.
+    return listeners.is_pulling_back or (bool(listeners.tapes) and not formula.rounds_otherwise)
+
+
+def _work_for(x: Tensor) -> _Work | None:
     """Return how a plan gets the values of `x`, from tensors that nobody else can dispose of."""
     data = x._data
     if type(data) is _Waiting:
@@ -123,11 +140,15 @@ def _work_for(x: Tensor) -> _Work:
         formula, _ = work = data.work
         is_cheap = formula.large_inputs <= _MOST_READ_AGAIN and not formula.rounds_otherwise
         return work if data.readers == 1 or is_cheap else data.settled()
-    array = x._array()
-    if array.flags.c_contiguous:
-        return input_of(x._shape, x._dtype), (Tensor(array, x._dtype, x._located),)
-    formula, first_copy, order = _view(x._shape, array.strides, x._dtype)
-    return formula, (Tensor(array[first_copy].transpose(order), x._dtype),)
+    if type(data) is Deferred and not data.stays_narrow:
+        data = x._array()
+    if type(data) is not np.ndarray:
+        # A narrow weight or a device's buffer has ways of its own.
+        return None
+    if data.flags.c_contiguous:
+        return input_of(x._shape, x._dtype), (Tensor(data, x._dtype, x._located),)
+    formula, first_copy, order = _view(x._shape, data.strides, x._dtype)
+    return formula, (Tensor(data[first_copy].transpose(order), x._dtype),)
 
 
 @lru_cache(maxsize=512)
