@@ -36,6 +36,7 @@ CONSTANTS = {
     "Redirects": ["formats.files.download:RETRIES.redirect"],
     "Retry-After": ["formats.files.download:MOST_WAIT_SECONDS"],
     "Generated code": ["backends.native.codegen.cache:MOST_BYTES"],
+    "eager calls keep": ["backends.native.recycling:MOST_BYTES"],
     "Downloads on disk": [
         "formats.files.download_cache:MOST_BYTES",
         "formats.files.download_cache:MOST_FILES",

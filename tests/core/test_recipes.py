@@ -72,3 +72,14 @@ def test_a_remembered_shape_excuses_no_bad_argument():
             call(2.0)
     assert x[1].shape == (4,)
     assert x[True].shape == (1, 4, 4)
+
+
+@pytest.mark.parametrize(
+    "layer", [tf.layers.LayerNormalization, lambda: tf.layers.GroupNormalization(2)]
+)
+def test_a_norms_one_rule_agrees_with_its_ops_rules_to_the_second_order(layer, rng):
+    norm, x, weights = layer(), *map(tf.tensor, rng.normal(size=(2, 3, 5, 4)))
+    first = tf.grad(lambda x: tf.sin(norm(x)) * weights)
+    for derivative in (first, tf.grad(lambda x: first(x) * weights)):
+        # A trace takes the ops' own rules.
+        assert_close(derivative(x), tf.jit(derivative)(x), rtol=1e-4, atol=1e-4)

@@ -45,6 +45,8 @@ def test_each_kernel_gives_the_bits_of_numpy_unless_it_gets_its_code_at_once(
     calls = {}
 
     def note(config, inputs, attrs, may_wait):
+        if any(type(x) is not tf.Tensor for x in inputs.values()):
+            return
         name, size = config.kernel_name, sum(x.size for x in inputs.values())
         is_wide = any(x.dtype == "float64" for x in inputs.values())
         if _is_numpys(config) and not is_wide and size > calls.get(name, [0])[0]:
@@ -120,6 +122,13 @@ def test_a_value_that_waits_outlives_its_input_and_then_lets_go_of_it():
     x.dispose()
     assert (aux.numpy() == 2).all()
     assert values() is None
+
+
+def test_a_value_that_waits_can_be_a_plans_weight():
+    _, aux = tf.grad(lambda w: (w, tf.ones(SHAPE) + 1), has_aux=True)(1.0)
+    weight = tf.variable(aux)
+    multiply = tf.jit(lambda x: x @ weight)
+    assert [multiply(tf.ones((2, 300)))[0, 0].item() for _ in range(3)] == [600] * 3
 
 
 def test_a_long_chain_does_not_wait_as_a_whole():

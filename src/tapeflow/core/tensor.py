@@ -234,7 +234,7 @@ class Tensor(TensorMethods):
     def _as_stored(self) -> AnyArray:
         """Like `_array`, but a large weight that is deferred stays so."""
         data = self._data
-        return data if isinstance(data, Deferred) and is_large(data) else self._array()
+        return data if type(data) is Deferred and is_large(data) else self._array()
 
     def _allow_moving(self) -> None:
         """Let a plan that packs this weight free its array."""

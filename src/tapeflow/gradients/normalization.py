@@ -1,10 +1,12 @@
 """Gradients of normalisation."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+from tapeflow.core.context import listeners
 from tapeflow.core.engine import run_kernel
-from tapeflow.core.gradient_registry import Thunks, gradient
+from tapeflow.core.gradient_registry import GradConfig, Thunks, gradient
 from tapeflow.core.tensor import Tensor, TensorSpec
 from tapeflow.gradients.broadcasting import unbroadcast
 from tapeflow.kernels.checks import broadcast_shape
@@ -44,6 +46,20 @@ def batch_norm_grad(
     if scale is not None:
         thunks["scale"] = lambda: -unbroadcast(moment() * inverse, scale.shape)
     return thunks
+
+
+def note_standardized(x: Tensor, y: Tensor, gain: Tensor, axes: Sequence[int]) -> None:
+    """Give `y = (x - mean) * gain` one rule in eager code, in a third of the calls of its ops' own.
+
+    A tape's later entry for a tensor takes its gradient. Higher orders go through `y` and `gain`.
+    """
+
+    def rule(dy: Tensor, x: TensorSpec) -> Thunks:
+        return {"x": lambda: (dy - dy.mean(axes, True) - y * (dy * y).mean(axes, True)) * gain}
+
+    if listeners.trace is None and type(x) is Tensor:
+        for tape in listeners.tapes:
+            tape.record("Standardize", {"x": x}, {}, y, GradConfig("Standardize", rule))
 
 
 @gradient("LRN", save=["x"], save_output=True)

@@ -7,6 +7,7 @@ from typing import Unpack
 from tapeflow.core.errors import ShapeError
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.variable import assign_together
+from tapeflow.gradients.normalization import note_standardized
 from tapeflow.kernels.checks import integer, number
 from tapeflow.layers.base import LayerOptions
 from tapeflow.layers.initializers import Initializer, find_initializer
@@ -85,7 +86,10 @@ class _Affine(AlongAxes):
 
     def _standardized(self, x: Tensor, axes: Sequence[int]) -> Tensor:
         mean, variance = moments(x, axes, keep_dims=True)
-        return (x - mean) * rsqrt(variance + self.epsilon)
+        gain = rsqrt(variance + self.epsilon)
+        y = (x - mean) * gain
+        note_standardized(x, y, gain, axes)
+        return y
 
 
 class BatchNormalization(_Affine):

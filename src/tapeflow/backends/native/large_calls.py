@@ -64,6 +64,10 @@ class _Waiting(Deferred):
         self.work: _Work = formula, inputs
         self.readers = 0
 
+    @property
+    def is_settled(self) -> bool:
+        return not self.work[0].kernel
+
     def settled(self) -> _Work:
         formula, inputs = self.work
         if formula.kernel:

@@ -32,7 +32,8 @@ from tapeflow.core.dtypes import DTYPE_NAMES, Array, Shape
 _DEPTH_BLOCK, _BLOCK_BYTES = 256, 256 * 1024
 # Up to so many rows read `b` in place, a few long lines at a time so that prefetchers follow.
 _MOST_ROWS_IN_PLACE, _DEPTH_IN_PLACE, _COLUMNS_IN_PLACE = 12, 16, 2048
-_MOST_ROW_SUMS = 3
+# Up to so many are sums of whole rows of `b`, or of so many of their columns.
+_MOST_ROW_SUMS, _COLUMNS_IN_A_SUM = 3, 8192
 # Up to so many columns would leave a tile's vectors mostly empty, if the depth can fill them.
 _MOST_DOTS, _SHORTEST_DOT = 4, 16
 # A small result's deep sum is cut into parts, which threads share and which round less.
@@ -134,7 +135,7 @@ def recipe_for(
         kernel, tile = DotProductKernel(DTYPE_NAMES[dtype]), (DOT_ROWS, columns)
     elif rows <= _MOST_ROW_SUMS and b_column == 1:
         kernel, tile = RowProductKernel(DTYPE_NAMES[dtype]), (rows, target.lanes)
-        sizes = sizes._replace(column_block=_even_block(columns, _COLUMNS_IN_PLACE, target.lanes))
+        sizes = sizes._replace(column_block=_even_block(columns, _COLUMNS_IN_A_SUM, target.lanes))
     else:
         kernel, sizes = _tiled(sizes, dtype, target)
         tile = TILE_ROWS, kernel.tile_vectors * target.lanes

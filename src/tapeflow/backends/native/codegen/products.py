@@ -22,6 +22,9 @@ DOT_ROWS = 4
 PACKED_STRIPS = 8
 # Lines that are read side by side. More of them, at equal distances, crowd one set of the cache.
 _TERMS_AT_ONCE = 8
+# Likewise where they are long, and come from memory.
+_ROWS_ADDED = 4
+_PAGE_BYTES = 4096
 Number = TypeVar("Number", int, Int)
 
 
@@ -276,10 +279,14 @@ class RowProductKernel:
         for block in call.blocks():
             # In the workspace until they are done, as threads would share the lines at the ends.
             sums = call.workspace()
+            # Half a page from `b`: a load waits for a store that has the same place in its page.
+            distance = k.address_of(block.b.name) - k.address_of(sums.name) + _PAGE_BYTES // 2
+            skipped = distance % _PAGE_BYTES // 64 * 64
+            sums = Pointer(k, k.pointer_to(k.address_of(sums.name) + skipped), self.dtype)
             for position in k.loop(0, block.rows * s.column_block, k.lanes):
                 (sums + position).store(k.constant(0, self.dtype))
-            whole = block.depth - block.depth % _TERMS_AT_ONCE
-            for first, end, count in ((0, whole, _TERMS_AT_ONCE), (whole, block.depth, 1)):
+            whole = block.depth - block.depth % _ROWS_ADDED
+            for first, end, count in ((0, whole, _ROWS_ADDED), (whole, block.depth, 1)):
                 for term in k.loop(first, end, count):
                     self._add_terms(s, block, [term + n for n in range(count)], sums)
             for row in k.loop(0, block.rows):
