@@ -70,8 +70,8 @@ def guarded(*, reuse_buffers):
             patch.setattr(chains, "_BAND_BYTES", 4096)
         patch.setattr(recycling, "MOST_BYTES", 0)
         patch.setattr(products, "_caller", products._Caller())
-        patch.setattr(formulas, "COST_OF_A_CALL", 0)
-        patch.setattr(formulas, "COST_OF_A_PLAN", 0)
+        for name in ("COST_OF_A_CALL", "COST_PLANNED_AT_ONCE", "COST_BEFORE_A_PLAN"):
+            patch.setattr(formulas, name, 0)
         forget_eager_plans()
         try:
             yield

@@ -100,7 +100,7 @@ def test_plain_arithmetic_is_planned_only_for_shapes_that_come_again(planned):
 
 
 def test_a_call_that_is_small_or_one_off_is_not_planned(planned):
-    tf.exp(tf.ones(1000))
+    tf.exp(tf.ones(100_000))
     with one_off():
         tf.exp(tf.ones(SHAPE))
     assert planned == []

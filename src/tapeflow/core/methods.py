@@ -20,7 +20,7 @@ if typing.TYPE_CHECKING:
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_COMPARABLE = int | float | complex | str | bytes | list | tuple | Symbolic
+_COMPARABLE = int, float, complex, str, bytes, list, tuple, Symbolic
 _PYTHON_DTYPES: dict[type, Any] = {
     bool: "bool",
     int: "int32",

@@ -8,7 +8,6 @@ a few times for such a call, it is traced, and from then on NumPy's kernels are 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
@@ -38,15 +37,19 @@ RUNS_BEFORE_TRACING = 8
 _MOST_KNOWN = 4096
 
 
-@dataclass(frozen=True, slots=True)
+# A function, and what picks its arguments from a list.
+_Step = tuple[Callable[..., Array], Callable[[list[Any]], Sequence[Array]]]
+
+
 class _Recipe:
     """It works on a list of arrays: `dy`, the saved tensors, constants, and each step's result."""
 
-    constants: list[Array]
-    # Each function, and what picks its arguments from the list.
-    steps: list[tuple[Callable[..., Array], Callable[[list[Any]], Sequence[Array]]]]
-    # The place in the list and the dtype of each gradient.
-    results: list[tuple[int, str]]
+    def __init__(
+        self, constants: list[Array], steps: list[_Step], results: list[tuple[int, str]]
+    ) -> None:
+        self.constants, self.steps = constants, steps
+        # The place in the list and the dtype of each gradient.
+        self.results = results
 
     def follow(self, arrays: list[Any]) -> None:
         arrays += self.constants

@@ -22,7 +22,7 @@ def remembered(function: Callable[[*Arguments], Result]) -> Callable[[*Arguments
     def call(*arguments: *Arguments) -> Result:
         if listeners.trace is None:
             try:
-                return cached(*arguments)  # type: ignore[arg-type]
+                return cached(*arguments)
             except (TypeError, FreeSizeError):
                 # An argument is no key.
                 pass

@@ -44,7 +44,7 @@ def _is_large(a: Array, b: Array) -> bool:
     if min(a.ndim, b.ndim) < 2 or a_shape[-1] != b_shape[-2]:
         return False
     rows, depth, columns = a_shape[-2], a_shape[-1], b_shape[-1]
-    return (
+    return bool(
         rows * depth * columns > most
         or depth > _LONGEST_DOT
         or max(a.size * columns, b.size * rows) > _MOST_IN_A_BATCH

@@ -22,20 +22,25 @@ from tapeflow.core.small_calls import large_calls, quiet
 from tapeflow.core.tensor import Tensor, TensorSpec, wrap
 from tapeflow.kernels.spec import kernel_specs
 
-# Generated code rounds these otherwise than NumPy does. They get it at once, so that no result
-# depends on what has run before. Their shape rules refuse all that their kernels do.
-ROUNDED_OTHERWISE = frozenset(
-    (
-        *("Exp", "Expm1", "Log", "Log1p", "Pow", "Erf", "Sigmoid", "Softplus", "Elu", "Selu"),
-        *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Atan2", "Sinh", "Cosh", "Tanh", "Asinh"),
-        *("Acosh", "Atanh", "Softmax", "Sum", "Mean", "Prod"),
-    )
-)
-# The others give the same bits, so NumPy runs them, and checks them, until their shapes have come
-# often enough. It takes one pass for plain arithmetic, about these many for some, and else four.
-_PASSES = {"BroadcastTo": 0, "Transpose": 4, "Select": 8, "ReluGrad": 8, "LeakyRelu": 8, "Prelu": 8}
-# In values that NumPy passes over: what a plan's call costs, and some times what planning does.
-COST_OF_A_CALL, COST_OF_A_PLAN = 1 << 18, 1 << 22
+# Generated code rounds these otherwise than NumPy does. So their sizes alone decide which of them
+# runs them, and no result depends on what has run before. Their shape rules refuse all that their
+# kernels do. By each stands about how many plain passes over its values NumPy takes.
+ROUNDED_OTHERWISE = {
+    **dict.fromkeys(("Sum", "Mean", "Prod", "Exp", "Log", "Sin", "Cos"), 4),
+    **dict.fromkeys(("Softmax", "Sigmoid", "Tanh", "Pow"), 8),
+    **dict.fromkeys(("Expm1", "Log1p", "Softplus", "Elu", "Selu", "Tan", "Sinh", "Cosh"), 16),
+    **dict.fromkeys(("Erf", "Asin", "Acos", "Atan", "Atan2", "Asinh", "Acosh", "Atanh"), 32),
+}
+# The others give the same values, so NumPy runs them, and checks them, until their shapes have come
+# often enough. It takes one pass for an elementwise kernel and four for another, but for these.
+_PASSES = {
+    **dict.fromkeys(("Select", "ReluGrad", "LeakyRelu", "Prelu"), 8),
+    "BroadcastTo": 0,
+    **ROUNDED_OTHERWISE,
+}
+# In values that NumPy passes over. A plan's call costs so many, and planning about 1 << 21. One
+# call that costs half of that is planned in the hope that its shapes come again.
+COST_OF_A_CALL, COST_PLANNED_AT_ONCE, COST_BEFORE_A_PLAN = 1 << 18, 1 << 20, 1 << 22
 
 Attrs = tuple[tuple[str, Any], ...]
 
@@ -89,8 +94,9 @@ class Formula:
         return [wrap(np.asarray(y, order="C")) for y in (found if self.gives_list else [found])]
 
     def _has_earned_a_plan(self) -> bool:
-        pays = self._spent >= COST_OF_A_PLAN and self.numpy_cost >= COST_OF_A_CALL
-        return pays or self.rounds_otherwise
+        if self.rounds_otherwise:
+            return self.numpy_cost >= COST_PLANNED_AT_ONCE
+        return self._spent >= COST_BEFORE_A_PLAN and self.numpy_cost >= COST_OF_A_CALL
 
     def _in_numpy(self, inputs: Iterator[Array]) -> Any:
         if not self.kernel:
