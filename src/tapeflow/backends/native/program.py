@@ -76,9 +76,9 @@ class LoadedImage:
         self._updates = [
             (y - len(image.outputs), image.outputs[y], x) for y, x in image.updates.items()
         ]
-        self._arenas = memory.arenas_for(image.arena_bytes)
         is_large = image.arena_bytes > memory.LARGE_ARENA
-        self._keeps_memory, self._keeps_arena = keeps_memory, keeps_memory or not is_large
+        arenas_for = recycling.Arenas if is_large and not keeps_memory else memory.arenas_for
+        self._keeps_memory, self._arenas = keeps_memory, arenas_for(image.arena_bytes)
         keeps_memory &= like is None
         self._is_one_of_many = like is not None
         self._spares: dict[int, recycling.Spares] = (
@@ -193,8 +193,7 @@ class LoadedImage:
                     _run_with_pauses(call, call.address, call.address, table)
             for slot in expired:
                 held[slot] = _VACANT
-        if self._keeps_arena or arenas is not self._arenas:
-            arenas.give_back(arena)
+        arenas.give_back(arena)
         count = len(self._outputs) - len(step.variables if step else ())
         places = self._outputs[:count] if is_assigned else self._outputs
         outputs = [Tensor(held[slot][0], dtype, held[slot]) for slot, _, dtype in places]

@@ -67,6 +67,16 @@ class Spares:
         return array, address
 
 
+class Arenas(memory.Arenas):
+    """For a plan that may not keep its arena, which is then one more block."""
+
+    def lease(self) -> tuple[memory.Arenas, Located]:
+        return self, allocate((self._size,), _BYTE)
+
+    def give_back(self, arena: Located) -> None:
+        pass
+
+
 def _make_room(size: int) -> bool:
     """Let go of the other sizes that were used longest ago, until one more block fits."""
     held = list(_blocks.items())
