@@ -9,15 +9,17 @@ from tapeflow.core.sizes import FreeSizeError
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
+_MOST_KEPT = 1024
+_PLAIN = frozenset((int, str, type(None)))
 
 
 def remembered(function: Callable[[*Arguments], Result]) -> Callable[[*Arguments], Result]:
     """Keep a pure function's latest results, for eager calls. Nobody may change one of them.
 
-    Check a user's arguments first: as a key, 2.0 is 2. Under a trace a size may be free, and what
-    the function assumes of it must be noted, so there it always runs.
+    Its arguments must be checked ones: as a key, 2.0 is 2. Under a trace a size may be free, and
+    what the function assumes of it must be noted, so there it always runs.
     """
-    cached = functools.lru_cache(1024)(function)
+    cached = functools.lru_cache(_MOST_KEPT)(function)
 
     def call(*arguments: *Arguments) -> Result:
         if listeners.trace is None:
@@ -27,5 +29,29 @@ def remembered(function: Callable[[*Arguments], Result]) -> Callable[[*Arguments
                 # An argument is no key.
                 pass
         return function(*arguments)
+
+    return call
+
+
+def remembered_if_plain(function: Callable[[*Arguments], Result]) -> Callable[[*Arguments], Result]:
+    """Like `remembered`, for a check of a user's arguments, whose errors show them as they came.
+
+    It keeps the results for Python's own integers, and for lists and tuples of them.
+    """
+    known: dict[tuple[object, ...], Result] = {}
+
+    def call(*arguments: *Arguments) -> Result:
+        key: tuple[object, ...] = ()
+        for argument in arguments:
+            is_sequence = type(argument) is tuple or type(argument) is list
+            items = tuple(argument) if is_sequence else (argument,)  # type: ignore[arg-type]
+            if not _PLAIN.issuperset(map(type, items)):
+                return function(*arguments)
+            key += (items if is_sequence else argument,)
+        if (result := known.get(key)) is None:
+            if len(known) >= _MOST_KEPT:
+                known.clear()
+            result = known[key] = function(*arguments)
+        return result
 
     return call

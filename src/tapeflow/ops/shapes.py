@@ -7,7 +7,7 @@ import numpy as np
 from tapeflow.core.dtypes import REALS
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import ShapeError
-from tapeflow.core.remembering import remembered
+from tapeflow.core.remembering import remembered_if_plain
 from tapeflow.core.sizes import assume, assume_same_shape
 from tapeflow.core.tensor import Tensor, TensorLike, as_tensor
 from tapeflow.kernels.checks import (
@@ -22,7 +22,8 @@ from tapeflow.kernels.shapes import permutation, resolved_shape, tile_counts
 from tapeflow.ops.gathering import gather
 from tapeflow.ops.operands import index_operand, operand
 
-_resolved_shape, _permutation = remembered(resolved_shape), remembered(permutation)
+_resolved_shape = remembered_if_plain(resolved_shape)
+_permutation = remembered_if_plain(permutation)
 
 
 def reshape(x: TensorLike, shape: Sequence[int]) -> Tensor:
@@ -36,8 +37,7 @@ def reshape(x: TensorLike, shape: Sequence[int]) -> Tensor:
         A tensor of `shape`, in the dtype of `x`.
     """
     x = as_tensor("reshape", x)
-    sizes = _resolved_shape("reshape", x._shape, integers("reshape", "shape", shape, minimum=-1))
-    return run_kernel("Reshape", {"x": x}, {"shape": sizes})
+    return run_kernel("Reshape", {"x": x}, {"shape": _resolved_shape("reshape", x._shape, shape)})
 
 
 def expand_dims(x: TensorLike, axis: int = 0) -> Tensor:
@@ -87,8 +87,7 @@ def transpose(x: TensorLike, perm: Sequence[int] | None = None, conjugate: bool 
     x = as_tensor("transpose", x)
     if conjugate and x.dtype == "complex64":
         x = run_kernel("Conj", {"input": x})
-    order = _permutation(x._shape, None if perm is None else integers("transpose", "perm", perm))
-    return run_kernel("Transpose", {"x": x}, {"perm": order})
+    return run_kernel("Transpose", {"x": x}, {"perm": _permutation(x._shape, perm)})
 
 
 def tile(x: TensorLike, reps: Sequence[int]) -> Tensor:

@@ -9,7 +9,7 @@ from tapeflow.core.context import listeners
 from tapeflow.core.dtypes import NUMBERS, Shape, joined_dtype
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import ShapeError
-from tapeflow.core.remembering import remembered
+from tapeflow.core.remembering import remembered, remembered_if_plain
 from tapeflow.core.sizes import assume_same_shape, is_empty, maximum, surely
 from tapeflow.core.tensor import Tensor, TensorLike, as_tensor
 from tapeflow.core.user_warnings import warn_user
@@ -28,7 +28,7 @@ from tapeflow.ops.operands import operand, with_dtype
 from tapeflow.ops.positions import Window, varies
 from tapeflow.ops.results import kernel_results
 
-_slice_bounds = remembered(slice_bounds)
+_slice_bounds = remembered_if_plain(slice_bounds)
 
 
 def slice(
@@ -54,8 +54,7 @@ def slice(
     x = as_tensor("slice", x)
     if listeners.trace is not None and (moved := _moving_slice(x, begin, size)) is not None:
         return moved
-    lengths = None if size is None else integers("slice", "size", size, minimum=-1)
-    starts, sizes = _slice_bounds(x._shape, integers("slice", "begin", begin, minimum=0), lengths)
+    starts, sizes = _slice_bounds(x._shape, begin, size)
     return run_kernel("Slice", {"x": x}, {"begin": starts, "size": sizes})
 
 
