@@ -10,7 +10,7 @@ import pytest
 
 import tapeflow as tf
 from tapeflow.backends.native import codegen
-from tapeflow.backends.native.codegen import cache, wasm
+from tapeflow.backends.native.codegen import cache, products, wasm
 from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.machine import runnable_targets
 from tapeflow.backends.native.codegen.runtime import RunSteps, WorkerLoop
@@ -155,6 +155,11 @@ def test_every_generator_compiles(target):
     kernels |= kernels_for(target, replace(update, updates={0: 0}))
     pruned = Stored.of(np.float32(np.arange(512) * (np.arange(512) % 3 == 0)))
     kernels |= set(packing_image(pruned, [Weight(0)], target).kernels)
+    kernels |= {
+        products.TiledProductKernel("float32", 2, "columns", packs_a=True),
+        products.DotProductKernel("float64"),
+        products.RowProductKernel("float32"),
+    }
     assert set(map(type, kernels)) == all_generators()
     assert_all_compile(kernels, target)
 
