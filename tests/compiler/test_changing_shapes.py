@@ -227,6 +227,7 @@ def test_each_way_through_a_branch_on_a_size_is_traced_once():
         lambda n: len(f"{n}"),
         lambda n: math.log(n),
         lambda n: np.ones(n).sum(),
+        lambda n: np.array([n, 1]).dtype.itemsize + (np.ones(2) * n)[0],
         lambda n: int(n * 0.3) + round(n**0.5) + (n / 2 > 3) + len(str(1 / n)),
     ],
 )
@@ -271,6 +272,15 @@ def test_a_tensor_that_the_function_keeps_has_values():
     for n in (2, 3, 4, 6, 5, 8):
         assert f(tf.zeros([n])).tolist() == list(range(n))
     assert [table.tolist() for table in tables] == [list(range(n)) for n in (2, 3, 4, 6, 8)]
+
+
+def test_a_size_that_the_function_keeps_is_a_number():
+    kept = []
+    f = tf.jit(lambda x: kept.append(x.shape[0]))
+    for n in FIRST:
+        f(tf.ones([n]))
+    assert pickle.loads(pickle.dumps(kept)) == kept == FIRST
+    assert (tf.ones([kept[-1]]) * kept[-1]).tolist() == (np.zeros(10) + kept[-1]).tolist()
 
 
 def test_a_rule_that_needs_a_size_leaves_each_shape_its_own_plan():

@@ -8,10 +8,12 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tapeflow.core import polynomials as poly
 from tapeflow.core.polynomials import Polynomial
 from tapeflow.core.size_algebra import Algebra, Fact
-from tapeflow.core.sizes import FreeSizeError, Real, Size, assume, size_of
+from tapeflow.core.sizes import FreeSizeError, Real, Size, Symbolic, assume, size_of
 
 _OF_SIZES = (__name__, Size.__module__)
 
@@ -44,7 +46,7 @@ def _on_values(name: str) -> Any:
     return lambda self, *others: getattr(_value_of(self), name)(*map(_value_of, others))
 
 
-def _answered(compare: Callable[[Any, Any], Any]) -> Any:
+def _answered(compare: Callable[..., Any]) -> Any:
     def apply(self: Size, other: Any) -> Any:
         answer = compare(self, other)
         return bool(answer) if answer is not NotImplemented and _is_asked_by_user() else answer
@@ -52,7 +54,7 @@ def _answered(compare: Callable[[Any, Any], Any]) -> Any:
     return apply
 
 
-class _Valued:
+class _Valued(Symbolic):
     """What both kinds of number show to a user's code."""
 
     __slots__ = ()
@@ -66,13 +68,31 @@ class _Valued:
     def __format__(self, spec: str) -> str:
         return format(_value_of(self), spec) if spec else repr(self)
 
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return self._plain_type, (_value_of(self),)
+
+    @property
+    def __array__(self) -> Callable[..., Any]:
+        """NumPy gets the value, unless it is making an op's tensor of sizes."""
+        try:
+            value = _value_of(self)
+        except FreeSizeError:
+            raise AttributeError("__array__") from None
+        return lambda dtype=None, copy=None: np.array(value, dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        try:
+            return super().__array_ufunc__(ufunc, method, *inputs, **options)
+        except FreeSizeError:
+            return getattr(ufunc, method)(*map(_value_of, inputs), **options)
+
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """What `isinstance` asks last. A function must take the way that it takes for a number."""
         return self._plain_type if _is_asked_by_user() else type(self)
 
 
-class _ValuedReal(_Valued, Real):  # type: ignore[misc]
+class _ValuedReal(_Valued, Real):
     __slots__ = ()
     _plain_type = float
 
@@ -81,7 +101,7 @@ class _ValuedReal(_Valued, Real):  # type: ignore[misc]
     __lt__, __le__, __gt__, __ge__ = map(_on_values, ("__lt__", "__le__", "__gt__", "__ge__"))
 
 
-class _ValuedSize(_Valued, Size):  # type: ignore[misc]
+class _ValuedSize(_Valued, Size):
     __slots__ = ()
     _plain_type = int
 
@@ -92,7 +112,7 @@ class _ValuedSize(_Valued, Size):  # type: ignore[misc]
     )
 
 
-_Valued.real_type = _ValuedReal  # type: ignore[attr-defined]
+_Valued.real_type = _ValuedReal
 
 
 class GuardingAlgebra(Algebra):

@@ -295,8 +295,8 @@ def maximum(a: Any, b: Any) -> Any:
     if isinstance(excess := a - b, Size):
         return b + size_of(excess.algebra, excess.algebra.positive_part(excess.terms))
     # Unlike a comparison, this leaves a guard that lets the two be equal, whichever is larger.
-    if isinstance(excess, Symbolic):
-        return b + (excess + abs(excess)) // 2  # type: ignore[arg-type]
+    if holds_symbol(excess):
+        return b + (excess + abs(excess)) // 2
     return a if excess >= 0 else b
 
 

@@ -164,7 +164,7 @@ class Varying(Symbolic):
     def __pow__(self, power: Any) -> Any:
         return math.prod([self] * power) if type(power) is int and power >= 0 else self._refuse()
 
-    def __abs__(self) -> Any:
+    def __abs__(self: Any) -> Any:
         # The padding of a strided window comes and goes with a remainder.
         if abs(self.value) < _WIDEST_PADDING and self.terms[0][0][0] >= len(self.formulas.symbols):
             return computed(abs, self)
@@ -193,9 +193,9 @@ class Varying(Symbolic):
         if self._is_many and type(other) is int and other != self.value:
             return False
         if not isinstance(other, int | np.integer):
-            return self._refuse() if isinstance(other, float) else NotImplemented
+            return self._refuse() if isinstance(other, float) else False
         if self.value == other:
-            return self >= other and self <= other
+            return self >= int(other) and self <= int(other)
         if other in (0, 1):
             self._is_many |= _is_at_least(self, other + (self.value > other)) and other == 1
         return False
@@ -203,7 +203,7 @@ class Varying(Symbolic):
     def __bool__(self) -> bool:
         return not self == 0  # noqa: SIM201
 
-    def __hash__(self) -> int:
+    def __hash__(self) -> int:  # type: ignore[override]
         return hash(self.value)
 
     def __repr__(self) -> str:
@@ -247,7 +247,7 @@ def varies(*numbers: object) -> bool:
     return Varying in map(type, numbers)
 
 
-def formulas_of(numbers: Iterable[int]) -> Formulas | None:
+def formulas_of(numbers: Iterable[object]) -> Formulas | None:
     """Return the formulas that some of these numbers belong to, if any varies."""
     return next((number.formulas for number in numbers if isinstance(number, Varying)), None)
 
@@ -272,7 +272,8 @@ def computed(function: Callable[..., int], *operands: int) -> int:
 def substituted(item: Result, value_of: Callable[[Any], Any]) -> Result:
     """Replace each symbolic number in nested containers and records. The rest stays as it is."""
     old: Any = item
-    if type(old) in _PLAIN:
+    kind: Any = type(old)
+    if kind in _PLAIN:
         return item
     new: Any
     if isinstance(old, Symbolic):
@@ -280,15 +281,15 @@ def substituted(item: Result, value_of: Callable[[Any], Any]) -> Result:
     elif isinstance(old, tuple | list):
         parts = [substituted(part, value_of) for part in old]
         is_same = all(map(operator.is_, parts, old))
-        new = old if is_same else getattr(type(old), "_make", type(old))(parts)
+        new = old if is_same else getattr(kind, "_make", kind)(parts)
     elif isinstance(old, dict):
         new = {key: substituted(part, value_of) for key, part in old.items()}
     elif isinstance(old, slice):
         new = slice(*substituted((old.start, old.stop, old.step), value_of))
-    elif dataclasses.is_dataclass(old) and type(old).__hash__ is not object.__hash__:
+    elif dataclasses.is_dataclass(kind) and kind.__hash__ is not object.__hash__:
         fields = {field.name: getattr(old, field.name) for field in dataclasses.fields(old)}
         parts = substituted(before := [*fields.values()], value_of)
-        new = old if parts is before else type(old)(**dict(zip(fields, parts, strict=True)))
+        new = old if parts is before else type(item)(**dict(zip(fields, parts, strict=True)))
     else:
         new = old
     result: Result = new

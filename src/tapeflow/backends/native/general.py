@@ -35,7 +35,7 @@ class GeneralProgram:
         places = {
             size.terms: (position, axis)
             for position, x in enumerate(graph.inputs)
-            for axis, size in enumerate(x.shape)
+            for axis, size in enumerate[object](x.shape)
             if isinstance(size, Varying)
         }
         self._formulas = formulas
