@@ -67,7 +67,8 @@ class Symbolic:
     __index__ = __int__ = __float__ = __hash__ = _refuse
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if ufunc not in _UFUNCS or method != "__call__" or options or any(map(np.ndim, inputs)):
+        has_array = any(np.ndim(x) for x in inputs if not isinstance(x, Symbolic))
+        if ufunc not in _UFUNCS or method != "__call__" or options or has_array:
             self._refuse()
         return _UFUNCS[ufunc](
             *(x if isinstance(x, Symbolic) else np.asarray(x).item() for x in inputs)
