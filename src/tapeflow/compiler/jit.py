@@ -260,6 +260,7 @@ def jit(f: Callable[..., Any] | None = None, *, strict: bool = False) -> Callabl
 
     The first call runs `f` and records it; later ones run the plan and not `f`. Variables, their
     assignments and random numbers stay live. Other Python state is frozen at that first call.
+    From the third or fourth shape, sizes that have changed are left free, and one plan serves all.
 
     If `f` reads a value that may differ between calls, it runs eagerly and warns once. It also
     warns once if an argument keeps changing in a way that needs another plan.

@@ -296,7 +296,7 @@ def maximum(a: Any, b: Any) -> Any:
     if isinstance(excess := a - b, Size):
         return b + size_of(excess.algebra, excess.algebra.positive_part(excess.terms))
     # Unlike a comparison, this leaves a guard that lets the two be equal, whichever is larger.
-    if holds_symbol(excess):
+    if type(excess) is not int and holds_symbol(excess):
         return b + (excess + abs(excess)) // 2
     return a if excess >= 0 else b
 
