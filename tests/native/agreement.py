@@ -7,9 +7,9 @@ import tapeflow as tf
 from tapeflow.backends.native import image
 from tapeflow.backends.native.codegen.cache import current_target
 from tapeflow.backends.native.codegen.machine import runnable_targets
-from tapeflow.backends.native.stages import HostStage
 from tapeflow.backends.native.steps import describe_steps, shuffling
 from tapeflow.backends.native.steps.binding import Step
+from tapeflow.compiler.fusion.stages import HostStage
 from tests.native.guards import guarded
 from tests.native.plans import traced_graph
 from tests.support import assert_close

@@ -2,7 +2,7 @@
 
 from tapeflow.backends.native.codegen.cache import current_target
 from tapeflow.backends.native.image import HostStep, compile_graph
-from tapeflow.backends.native.lowering.registry import _lowerings
+from tapeflow.backends.native.schedule import CPU_RULES
 from tapeflow.compiler.selections import SELECTIONS
 from tapeflow.compiler.static import static_graph
 from tapeflow.compiler.static.compositions import COMPOSITIONS
@@ -46,7 +46,7 @@ def names(table):
 
 def test_every_kernel_has_generated_code_or_a_reason():
     excused = names(NEVER_A_STEP) | names(ONLY_IN_A_STATIC_GRAPH) | names(ON_THE_HOST)
-    assert kernel_specs().keys() - _lowerings.keys() == excused
+    assert kernel_specs().keys() - CPU_RULES.by_name.keys() == excused
     assert names(ONLY_IN_A_STATIC_GRAPH) <= (COMPOSITIONS | SELECTIONS).keys()
 
 

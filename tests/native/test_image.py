@@ -12,9 +12,10 @@ import tapeflow as tf
 from tapeflow.backends.native.codegen.bands import BandsKernel
 from tapeflow.backends.native.codegen.cache import current_target
 from tapeflow.backends.native.codegen.target import TARGETS
-from tapeflow.backends.native.constants import Literal, Panels, Weight, WinogradFilter
+from tapeflow.backends.native.constants import Panels, WinogradFilter
 from tapeflow.backends.native.image import HostStep, compile_graph
 from tapeflow.backends.native.program import LoadedImage
+from tapeflow.compiler.fusion.constants import Literal, Weight
 from tapeflow.core.replay import Replay
 from tests.native.plans import on_the_host, traced_graph
 from tests.native.test_targets import SAMPLES, bottleneck, normal, weights

@@ -15,9 +15,9 @@ from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.machine import runnable_targets
 from tapeflow.backends.native.codegen.runtime import RunSteps, WorkerLoop
 from tapeflow.backends.native.codegen.target import TARGETS, WASM_RELAXED, targets_for
-from tapeflow.backends.native.constants import Weight
 from tapeflow.backends.native.image import compile_graph
 from tapeflow.backends.native.packing import Stored, packing_image
+from tapeflow.compiler.fusion.constants import Weight
 from tapeflow.core.deferred import widened
 from tapeflow.core.tensor import wrap
 from tests.native.plans import traced_graph

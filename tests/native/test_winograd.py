@@ -9,7 +9,7 @@ import tapeflow as tf
 from tapeflow.backends.native import image
 from tapeflow.backends.native.codegen.cache import current_target
 from tapeflow.backends.native.codegen.machine import runnable_targets
-from tapeflow.backends.native.lowering import convolution, lower_graph
+from tapeflow.backends.native.lowering import lower_graph, products
 from tapeflow.backends.native.stages import TileOutput
 from tests.native.guards import guarded
 from tests.native.plans import traced_graph
@@ -24,7 +24,7 @@ def compiled_with_tiles(side, function, *inputs, reuse_buffers=True):
     with pytest.MonkeyPatch.context() as patch, guarded(reuse_buffers=reuse_buffers):
         patch.setattr(image, "_CHUNK_COST", 20)
         patch.setattr(
-            convolution, "tile_side", lambda schedule, *_: None if schedule.is_generic else side
+            products, "tile_side", lambda schedule, *_: None if schedule.is_generic else side
         )
         return tf.jit(function, strict=True)(*inputs)
 

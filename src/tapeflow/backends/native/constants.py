@@ -1,38 +1,15 @@
-"""How the values of a constant buffer are made from a graph's weights.
-
-These are descriptions, not functions, so that an image can carry plain weights and leave their
-packing to whatever loads it.
-"""
+"""The forms in which a CPU's kernels want their weights: see `fusion.constants`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from tapeflow.core.deferred import AnyArray, Deferred, Form
-from tapeflow.core.dtypes import Array, Shape
-
-
-class Weight(NamedTuple):
-    """One of the graph's weights, as it is. With a `form`, it is given as narrow numbers."""
-
-    position: int
-    form: Form | None = None
-
-    def evaluate(self, weights: Sequence[AnyArray]) -> AnyArray:
-        return weights[self.position]
-
-
-class Literal(NamedTuple):
-    """Values that are known when the graph is compiled."""
-
-    values: Array
-
-    def evaluate(self, weights: Sequence[AnyArray]) -> Array:
-        return self.values
+from tapeflow.compiler.fusion.constants import Strided, Weight
+from tapeflow.core.deferred import AnyArray, Deferred
+from tapeflow.core.dtypes import Array
 
 
 class Unwidened(NamedTuple):
@@ -46,20 +23,6 @@ class Unwidened(NamedTuple):
         assert isinstance(weight, Deferred)
         assert weight.form == self.source.form
         return weight.stored() if self.scaling is None else weight.operands[self.scaling]
-
-
-class Strided(NamedTuple):
-    """A view of another constant. Strides and offset count its elements in row-major order."""
-
-    source: Constant
-    shape: Shape
-    strides: tuple[int, ...]
-    offset: int
-
-    def evaluate(self, weights: Sequence[AnyArray]) -> Array:
-        flat = np.ascontiguousarray(self.source.evaluate(weights)).reshape(-1)
-        strides = [stride * flat.itemsize for stride in self.strides]
-        return as_strided(flat[self.offset :], self.shape, strides)
 
 
 class Panels(NamedTuple):
@@ -148,8 +111,3 @@ class ColumnTotals(NamedTuple):
 def _as_bytes(values: Array, middle: int) -> Array:
     with np.errstate(invalid="ignore"):
         return (values - np.int16(middle) if middle else values).astype(np.int8, order="C")
-
-
-Constant: TypeAlias = (
-    Weight | Literal | Unwidened | Strided | Panels | WinogradFilter | BytePanels | ColumnTotals
-)

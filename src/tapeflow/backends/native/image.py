@@ -14,16 +14,15 @@ import numpy as np
 from tapeflow.backends.native import memory
 from tapeflow.backends.native.codegen.cache import Generator
 from tapeflow.backends.native.codegen.control import ControlWord
-from tapeflow.backends.native.codegen.operands import POSITION
 from tapeflow.backends.native.codegen.runtime import StepWord
 from tapeflow.backends.native.codegen.target import Target
-from tapeflow.backends.native.constants import Constant
-from tapeflow.backends.native.lowering.index_checks import CHECK_INDICES
-from tapeflow.backends.native.stages import HostStage
 from tapeflow.backends.native.steps import Steps, describe_steps
 from tapeflow.backends.native.steps.binding import Argument, Step
 from tapeflow.backends.native.steps.control import AnyStep, Control, Label
-from tapeflow.backends.native.views import Buffer, View
+from tapeflow.compiler.fusion.constants import Constant
+from tapeflow.compiler.fusion.lowering.index_checks import CHECK_INDICES
+from tapeflow.compiler.fusion.stages import HostStage
+from tapeflow.compiler.fusion.views import POSITION, Buffer, View
 from tapeflow.core.dtypes import INT32_MAX, Array, Shape
 from tapeflow.core.graph import Graph
 from tapeflow.core.inputs import InputKey

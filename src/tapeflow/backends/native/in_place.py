@@ -18,16 +18,10 @@ from typing import NamedTuple, TypeAlias
 
 from tapeflow.backends.native.codegen.patching import PatchKernel
 from tapeflow.backends.native.codegen.scattering import ScatterKernel
-from tapeflow.backends.native.expressions import Expression, load, loaded_views
-from tapeflow.backends.native.stages import (
-    ControlStage,
-    HostStage,
-    Routine,
-    SegmentSum,
-    Stage,
-    Streaming,
-)
-from tapeflow.backends.native.views import Buffer, View
+from tapeflow.backends.native.stages import Routine, SegmentSum, Streaming
+from tapeflow.compiler.fusion.expressions import Expression, load, loaded_views
+from tapeflow.compiler.fusion.stages import ControlStage, HostStage, Stage
+from tapeflow.compiler.fusion.views import Buffer, View
 from tapeflow.core.graph import Graph, Node
 from tapeflow.core.kernel_registry import KernelConfig
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tapeflow.backends.native.codegen.target import Target
-from tapeflow.backends.native.constants import Strided, Unwidened, Weight
-from tapeflow.backends.native.expressions import Expression
-from tapeflow.backends.native.views import Buffer, View
+from tapeflow.backends.native.constants import Unwidened
+from tapeflow.compiler.fusion.constants import Strided, Weight
+from tapeflow.compiler.fusion.expressions import Expression
+from tapeflow.compiler.fusion.views import Buffer, View
 from tapeflow.core.deferred import Scaling
 
 

@@ -9,16 +9,18 @@ import numpy as np
 from tapeflow.backends.native.codegen.operands import Operand
 from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.codegen.widening import UnpruningKernel, WideningKernel
-from tapeflow.backends.native.constants import Constant, Panels, Strided, Weight, WinogradFilter
-from tapeflow.backends.native.expressions import load
+from tapeflow.backends.native.constants import Panels, WinogradFilter
 from tapeflow.backends.native.image import Image, image_of
-from tapeflow.backends.native.stages import Stage, Transform
+from tapeflow.backends.native.stages import Transform
 from tapeflow.backends.native.steps import Steps
 from tapeflow.backends.native.steps.binding import Binding, Step
 from tapeflow.backends.native.steps.control import AnyStep
 from tapeflow.backends.native.steps.loops import elementwise_step
 from tapeflow.backends.native.steps.winograd import transform_step
-from tapeflow.backends.native.views import Buffer, View
+from tapeflow.compiler.fusion.constants import Constant, Strided, Weight
+from tapeflow.compiler.fusion.expressions import load
+from tapeflow.compiler.fusion.stages import Stage
+from tapeflow.compiler.fusion.views import Buffer, View
 from tapeflow.core.dtypes import DTYPE_NAMES, NUMPY_DTYPES, Array
 
 _PALETTE_SIZE = 256

@@ -24,7 +24,7 @@ from tapeflow.backends.native.codegen.runtime import StepWord
 from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.memory import Located
 from tapeflow.backends.native.threads import get_num_threads
-from tapeflow.backends.native.views import merged_axes
+from tapeflow.compiler.fusion.views import merged_axes
 from tapeflow.core.dtypes import DTYPE_NAMES, Array, Shape
 
 # The constants were chosen against OpenBLAS, on squares of 64 to 2,048 and on layers' products.

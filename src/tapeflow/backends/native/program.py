@@ -14,10 +14,10 @@ from tapeflow.backends.native import memory, pool, recycling
 from tapeflow.backends.native.codegen.cache import current_target, load
 from tapeflow.backends.native.codegen.machine import LoadedCode, runnable_targets
 from tapeflow.backends.native.image import ARENA_SLOT, HostStep, Image, StepTable, compile_graph
-from tapeflow.backends.native.lowering.index_checks import CHECK_INDICES
 from tapeflow.backends.native.memory import Located, Supply
 from tapeflow.backends.native.threads import get_num_threads
 from tapeflow.backends.native.weights import packed_constants
+from tapeflow.compiler.fusion.lowering.index_checks import CHECK_INDICES
 from tapeflow.core.context import listeners
 from tapeflow.core.dtypes import NUMPY_DTYPES, Array, Shape
 from tapeflow.core.graph import Graph, Node, Runner, Value

@@ -9,15 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from tapeflow.backends.native import memory
-from tapeflow.backends.native.constants import (
-    BytePanels,
-    Constant,
-    Literal,
-    Panels,
-    Unwidened,
-    Weight,
-)
+from tapeflow.backends.native.constants import BytePanels, Panels, Unwidened
 from tapeflow.backends.native.memory import Located
+from tapeflow.compiler.fusion.constants import Constant, Literal, Weight
 from tapeflow.core.deferred import AnyArray, Deferred
 from tapeflow.core.dtypes import STORED_DTYPES, Array
 
@@ -46,7 +40,6 @@ def packed_constants(
 
 
 def _origin(constant: Constant) -> Weight | Literal:
-    """Every other recipe has its source as its first field."""
     while not isinstance(constant, Weight | Literal):
         constant = constant[0]
     return constant

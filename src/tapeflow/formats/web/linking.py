@@ -14,11 +14,11 @@ import numpy as np
 
 from tapeflow.backends.native.codegen.cache import Generator
 from tapeflow.backends.native.codegen.runtime import LINE_WORDS, PoolWord
-from tapeflow.backends.native.constants import Constant, Literal, Weight
 from tapeflow.backends.native.image import ARENA_SLOT, HostStep, Image, Slot, StepTable
-from tapeflow.backends.native.lowering.index_checks import CHECK_INDICES
 from tapeflow.backends.native.memory import ALIGNMENT
 from tapeflow.backends.native.packing import Stored, packing_image
+from tapeflow.compiler.fusion.constants import Constant, Literal, Weight
+from tapeflow.compiler.fusion.lowering.index_checks import CHECK_INDICES
 from tapeflow.core.dtypes import INT32_MAX, NUMPY_DTYPES, Array
 from tapeflow.formats.export.refusal import ExportError
 from tapeflow.formats.files.fields import Json
@@ -100,7 +100,7 @@ def _from_first_weight(constant: Constant) -> tuple[Constant, Constant]:
     if isinstance(constant, Weight | Literal):
         return constant, _AS_IT_IS
     root, source = _from_first_weight(constant[0])
-    return root, type(constant)._make((source, *constant[1:]))
+    return root, type(constant)(*(source, *constant[1:]))
 
 
 def _download_for(weight: Array, recipes: list[Constant]) -> tuple[Stored, list[Constant]]:

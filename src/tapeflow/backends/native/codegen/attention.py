@@ -23,12 +23,12 @@ from typing import NamedTuple
 from tapeflow.backends.native.codegen.dsl import Builder, Variable
 from tapeflow.backends.native.codegen.formula import Formula
 from tapeflow.backends.native.codegen.operands import Arguments, Operand, Size
-from tapeflow.backends.native.codegen.operations import maximum
 from tapeflow.backends.native.codegen.pointers import Pointer
 from tapeflow.backends.native.codegen.routines import fill
 from tapeflow.backends.native.codegen.shuffling import transposed
 from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.codegen.values import Int, Vector
+from tapeflow.compiler.fusion.maths.operations import maximum
 
 # The dtypes of operands whose `word` is the number of a band, or of an earlier sweep's total.
 BAND, TOTAL = "band", "total"

@@ -14,6 +14,7 @@ import platformdirs
 from tapeflow.backends.native.codegen import machine
 from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.target import Target
+from tapeflow.compiler.fusion import maths
 from tapeflow.core.atomic_write import replacing
 
 MOST_BYTES = 64 << 20
@@ -75,7 +76,8 @@ def cache_folder() -> Path:
 
 @cache
 def _source_digest() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py*"))
+    folders = Path(__file__).parent, Path(maths.__file__).parent
+    sources = sorted(path for folder in folders for path in folder.glob("*.py*"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 

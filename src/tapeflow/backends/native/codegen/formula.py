@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.operands import Arguments, Operand
-from tapeflow.backends.native.codegen.operations import COSTS, OPERATIONS
+from tapeflow.backends.native.codegen.operations import OPERATIONS
 from tapeflow.backends.native.codegen.pointers import Pointer
 from tapeflow.backends.native.codegen.values import Int, Vector
+from tapeflow.compiler.fusion.maths.operations import COSTS
 
 
 class Term(NamedTuple):

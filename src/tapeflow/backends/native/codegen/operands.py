@@ -10,9 +10,7 @@ from typing import NamedTuple, TypeAlias
 from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.pointers import Counter, Pointer
 from tapeflow.backends.native.codegen.values import Index, Int, Vector
-
-# The dtype of an operand that reads as its own offset.
-POSITION = "position"
+from tapeflow.compiler.fusion.views import POSITION
 
 
 class Runtime(NamedTuple):

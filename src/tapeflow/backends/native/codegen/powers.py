@@ -7,7 +7,8 @@ import math
 
 from tapeflow.backends.native.codegen.routines import repeat
 from tapeflow.backends.native.codegen.values import Vector
-from tapeflow.backends.native.codegen.vector_math import polynomial
+from tapeflow.compiler.fusion.maths.elementary import polynomial
+from tapeflow.compiler.fusion.maths.powers import floored_remainder, is_infinite, signed_power
 
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 _SQRT_HALF_BITS = 0x3F3504F3
@@ -24,13 +25,7 @@ def power(a: Vector, b: Vector) -> Vector:
     if not a.is_float:
         return _whole_power(a, b)
     size = _exp2(_log2(abs(a)) * b.to("float64"))
-    # These would be 0 times infinity, or NaN, in the logarithm.
-    is_one = b.compare("==", 0) | a.compare("==", 1) | (a.compare("==", -1) & _is_infinite(b))
-    is_whole = b.intrinsic("floor").compare("==", b)
-    is_odd = is_whole & (b * 0.5).intrinsic("floor").compare("!=", b * 0.5)
-    signed = is_odd.select(size.intrinsic("copysign", a), size)
-    is_complex = (a < 0) & (a > -math.inf) & ~is_whole
-    return is_one.select(1, is_complex.select(math.nan, signed))
+    return signed_power(a, b, size)
 
 
 def _whole_power(a: Vector, b: Vector) -> Vector:
@@ -61,12 +56,10 @@ def modulo(a: Vector, b: Vector) -> Vector:
     k, wide_a, wide_b = a.k, a.to("float64"), b.to("float64")
     quotient = wide_a / wide_b
     rest = k.variable((wide_a - quotient.to("int32").to("float64") * wide_b).to("float32"))
-    is_ordinary = (abs(quotient) < _LARGEST_EXACT_QUOTIENT) & ~_is_infinite(b)
+    is_ordinary = (abs(quotient) < _LARGEST_EXACT_QUOTIENT) & ~is_infinite(b)
     with k.when(k.any_lane(~is_ordinary), rare=True):
         rest.value = _long_remainder(a, b)
-    found = rest.value
-    moved = ((found < 0) ^ (b < 0)).select(found + b, found)
-    return found.compare("==", 0).select(found.intrinsic("copysign", b), moved)
+    return floored_remainder(rest.value, b)
 
 
 def _long_remainder(a: Vector, b: Vector) -> Vector:
@@ -77,11 +70,7 @@ def _long_remainder(a: Vector, b: Vector) -> Vector:
         rest.value -= (rest.value / divisor.value).to("int32").to("float64") * divisor.value
         divisor.value *= 1 / _LARGEST_EXACT_QUOTIENT
     is_defined = (abs(a) < math.inf) & (abs(b) > 0)
-    return is_defined.select(_is_infinite(b).select(a, rest.value.to("float32")), a.like(math.nan))
-
-
-def _is_infinite(x: Vector) -> Vector:
-    return abs(x).compare("==", math.inf)
+    return is_defined.select(is_infinite(b).select(a, rest.value.to("float32")), a.like(math.nan))
 
 
 def _log2(x: Vector) -> Vector:

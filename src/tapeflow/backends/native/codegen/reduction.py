@@ -10,9 +10,9 @@ from typing import NamedTuple
 from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.formula import Epilogue, Formula
 from tapeflow.backends.native.codegen.operands import Arguments, Columns, Operand, Size
-from tapeflow.backends.native.codegen.operations import maximum, minimum
 from tapeflow.backends.native.codegen.pointers import Pointer
 from tapeflow.backends.native.codegen.values import Int, Vector
+from tapeflow.compiler.fusion.maths.operations import maximum, minimum
 
 _COMBINE: dict[str, Callable[[Vector, Vector], Vector]] = {
     "sum": operator.add,

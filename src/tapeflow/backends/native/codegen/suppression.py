@@ -20,7 +20,7 @@ from tapeflow.backends.native.codegen.routines import (
     put,
 )
 from tapeflow.backends.native.codegen.values import Index, Vector
-from tapeflow.backends.native.codegen.vector_math import exp
+from tapeflow.compiler.fusion.maths.elementary import exp
 from tapeflow.core.dtypes import INT32_MAX, Array
 
 

@@ -5,9 +5,10 @@ from itertools import chain, product
 
 from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.formula import Epilogue
-from tapeflow.backends.native.codegen.operands import POSITION, Arguments, Operand, Size
+from tapeflow.backends.native.codegen.operands import Arguments, Operand, Size
 from tapeflow.backends.native.codegen.pointers import Pointer
 from tapeflow.backends.native.codegen.values import Int, Vector
+from tapeflow.compiler.fusion.views import POSITION
 
 LINE_ELEMENTS = 16
 # A costlier epilogue runs in a loop over the rows: written out, it would mostly add compile time.

@@ -4,13 +4,12 @@ import math
 from collections.abc import Mapping
 
 from tapeflow.backends.native.codegen.attention import panel_for
-from tapeflow.backends.native.expressions import Expression, constant, load
-from tapeflow.backends.native.fusion import Schedule
 from tapeflow.backends.native.lowering.attention_regions import ALONG_KEYS, PRODUCT, Part
-from tapeflow.backends.native.lowering.reduction import reduce_axes
-from tapeflow.backends.native.lowering.registry import is_elementwise, rule_for
+from tapeflow.backends.native.schedule import CPU_RULES, CpuSchedule
 from tapeflow.backends.native.stages import Attention, Mixing, Scoring, Sweeping
-from tapeflow.backends.native.views import Buffer, View
+from tapeflow.compiler.fusion.expressions import Expression, constant, load
+from tapeflow.compiler.fusion.lowering.reduction import reduce_axes
+from tapeflow.compiler.fusion.views import Buffer, View
 from tapeflow.core.dtypes import Shape
 from tapeflow.core.graph import Node, Value
 from tapeflow.core.inputs import regroup_lists
@@ -23,13 +22,17 @@ _TASKS, _SUMMING_TASKS = 48, 8
 _FEWEST_PANELS_FOR_A_COPY, _CROWDING_STRIDE = 16, 256
 
 
-def attend(schedule: Schedule, part: Part, given: Mapping[Value, Expression]) -> list[Expression]:
+def attend(
+    schedule: CpuSchedule, part: Part, given: Mapping[Value, Expression]
+) -> list[Expression]:
     """Return the results of a part's mixes."""
     return _Phases(schedule, part, given).results()
 
 
 class _Phases:
-    def __init__(self, schedule: Schedule, part: Part, given: Mapping[Value, Expression]) -> None:
+    def __init__(
+        self, schedule: CpuSchedule, part: Part, given: Mapping[Value, Expression]
+    ) -> None:
         self._schedule, self._part, self._given = schedule, part, given
         self._shape, queries = part.shape, part.shape[-2]
         self._panel = panel_for(schedule.target, math.inf if varies(queries) else queries)
@@ -58,13 +61,15 @@ class _Phases:
             return self._stored[powers] * inverse
         if node.op in ALONG_KEYS:
             return self._total(node.op.lower(), first.cast("float32")).cast(first.dtype)
-        if not is_elementwise(node):
+        if not CPU_RULES.is_elementwise(node):
             return first
         # A division would take as long as the exponential.
         if node.op == "RealDiv" and (b := inputs["b"]).op == "constant" and 1 <= abs(b.value) < 1e9:
             return inputs["a"] * (1 / b.value)
         out = Value(self._shape, node.outputs[0].dtype)
-        result = rule_for(node)(self._schedule, out, **regroup_lists(inputs), **node.attrs)
+        result = CPU_RULES.rule_for(node)(
+            self._schedule, out, **regroup_lists(inputs), **node.attrs
+        )
         assert isinstance(result, Expression)
         return result
 

@@ -14,7 +14,8 @@ from itertools import accumulate, pairwise
 from operator import mul
 from typing import NamedTuple
 
-from tapeflow.backends.native.lowering.registry import ANY, can_lower, is_elementwise
+from tapeflow.backends.native.schedule import CPU_RULES
+from tapeflow.compiler.fusion.rules import ANY
 from tapeflow.core.dtypes import Shape
 from tapeflow.core.graph import Graph, Node, Value
 from tapeflow.core.inputs import flatten_lists
@@ -94,7 +95,7 @@ class _Finder:
 
     def _stays_in(self, node: Node, extent: tuple[int, int]) -> bool:
         """Whether a node gives a value for each score or for each query, from that query's own."""
-        if not can_lower(node):
+        if not CPU_RULES.can_lower(node):
             return False
         y, inner = node.outputs[0], [x for x in node.inputs.values() if self._is_in(x, extent)]
         if y.dtype not in ANY or not (_is_scores(y, extent) or y.size == extent[0]):
@@ -106,7 +107,7 @@ class _Finder:
             maker = self._makers[x]
             is_count = maker.op == "Cast" and maker.inputs["x"].dtype == "bool"
             return is_last and _is_scores(x, extent) and (x.dtype == "float32" or is_count)
-        if not (_is_move(node) or is_elementwise(node)):
+        if not (_is_move(node) or CPU_RULES.is_elementwise(node)):
             return False
         return all(x.size == y.size or x.shape[-1:] == (1,) for x in inner)
 
@@ -186,7 +187,7 @@ def _is_scores(x: Value, extent: tuple[int, int]) -> bool:
 
 def _is_fit(product: Node, head: int) -> bool:
     is_small = not varies(head) and head <= _LARGEST_HEAD
-    return is_small and product.outputs[0].dtype == "float32" and can_lower(product)
+    return is_small and product.outputs[0].dtype == "float32" and CPU_RULES.can_lower(product)
 
 
 def _is_mix(node: Node, region: dict[Value, Node], extent: tuple[int, int]) -> bool:
@@ -207,7 +208,7 @@ def _is_move(node: Node) -> bool:
 
 
 def _is_masking(node: Node, shape: Shape) -> bool:
-    if node.op not in _MASKING or not can_lower(node):
+    if node.op not in _MASKING or not CPU_RULES.can_lower(node):
         return False
     extent = math.prod(shape[:-1]), shape[-1]
     values = [*node.outputs, *(node.inputs.values() if node.op == "Reshape" else ())]

@@ -10,20 +10,16 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from tapeflow.backends.native.codegen.dots import Dot, dot_for, is_short_of_multipliers
-from tapeflow.backends.native.constants import (
-    BytePanels,
-    ColumnTotals,
-    Strided,
-    Unwidened,
-    Weight,
-)
-from tapeflow.backends.native.expressions import Expression, constant, load
-from tapeflow.backends.native.fusion import LARGEST_EXPRESSION, Schedule
-from tapeflow.backends.native.lowering.matrices import contract
-from tapeflow.backends.native.lowering.registry import NUMERIC, lowering
-from tapeflow.backends.native.lowering.windows import PaddedImage, patches_from
+from tapeflow.backends.native.constants import BytePanels, ColumnTotals, Unwidened
+from tapeflow.backends.native.schedule import CpuSchedule, lowering
 from tapeflow.backends.native.stages import IntegerContraction
-from tapeflow.backends.native.views import Buffer, View, merged_axes
+from tapeflow.compiler.fusion.constants import Strided, Weight
+from tapeflow.compiler.fusion.expressions import Expression, constant, load
+from tapeflow.compiler.fusion.lowering.matrices import contract
+from tapeflow.compiler.fusion.lowering.windows import PaddedImage, patches_from
+from tapeflow.compiler.fusion.rules import NUMERIC
+from tapeflow.compiler.fusion.schedule import LARGEST_EXPRESSION
+from tapeflow.compiler.fusion.views import Buffer, View, merged_axes
 from tapeflow.core.graph import Node, Value
 from tapeflow.core.varying import varies
 from tapeflow.kernels.integer_products import MOST_EXACT_TERMS, product_window
@@ -34,7 +30,7 @@ _FEWEST_PAIRED_ROWS, _FEWEST_PAIRED_COLUMNS, _FEWEST_PAIRED_TERMS = 3, 32, 64
 # A dot product may read this many elements past the last, which meet weights of 0.
 _OVERRUN = 3
 # Several products may read one tensor, as attention's three projections do.
-_narrow_copies: WeakKeyDictionary[Schedule, dict[Hashable, View]] = WeakKeyDictionary()
+_narrow_copies: WeakKeyDictionary[CpuSchedule, dict[Hashable, View]] = WeakKeyDictionary()
 
 
 def _has_few_taps(node: Node) -> bool:
@@ -43,7 +39,7 @@ def _has_few_taps(node: Node) -> bool:
 
 @lowering("IntegerProduct", NUMERIC, _has_few_taps)
 def integer_product(
-    schedule: Schedule,
+    schedule: CpuSchedule,
     out: Value,
     x: Expression,
     filter: Expression,
@@ -93,7 +89,7 @@ def _as_stored(weights: View) -> Strided:
     return matrix
 
 
-def _pays_to_pair(schedule: Schedule, a: View, rank: int, columns: int) -> bool:
+def _pays_to_pair(schedule: CpuSchedule, a: View, rank: int, columns: int) -> bool:
     return (
         is_short_of_multipliers(schedule.target)
         and (varies(rows := math.prod(a.shape[:rank])) or rows >= _FEWEST_PAIRED_ROWS)
@@ -103,7 +99,7 @@ def _pays_to_pair(schedule: Schedule, a: View, rank: int, columns: int) -> bool:
 
 
 def _narrow_copy(
-    schedule: Schedule, x: Expression, shift: Expression | None, window: Window, dot: Dot
+    schedule: CpuSchedule, x: Expression, shift: Expression | None, window: Window, dot: Dot
 ) -> View:
     """Return `x` as the inputs of `dot`, with the border that the window needs."""
     margins = [(0, 0)] * len(x.shape)
@@ -131,7 +127,9 @@ def _narrow_copy(
     return whole
 
 
-def _in_floats(schedule: Schedule, x: Expression, filter: Expression, window: Window) -> Expression:
+def _in_floats(
+    schedule: CpuSchedule, x: Expression, filter: Expression, window: Window
+) -> Expression:
     """Add up parts of the sum, each with so few channels that float32 is exact."""
     x, weights = x.cast("int32").cast("float32"), schedule.view(filter)
     seen = PaddedImage(schedule, x, [window]).patches(window) if window else schedule.view(x)

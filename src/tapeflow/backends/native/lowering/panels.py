@@ -8,10 +8,10 @@ which then serve as the product's batches. A transposed `a` is copied into strip
 import math
 
 from tapeflow.backends.native.codegen.target import Target
-from tapeflow.backends.native.expressions import Expression, load
-from tapeflow.backends.native.fusion import Schedule
-from tapeflow.backends.native.lowering.reduction import largest_divisor
-from tapeflow.backends.native.views import View
+from tapeflow.backends.native.lowering.parts import largest_divisor
+from tapeflow.backends.native.schedule import CpuSchedule
+from tapeflow.compiler.fusion.expressions import Expression, load
+from tapeflow.compiler.fusion.views import View
 from tapeflow.core.dtypes import Shape
 from tapeflow.core.varying import varies
 
@@ -27,7 +27,7 @@ _LEAST_LANE_USE = 0.75
 _STRIP_ROWS = (16, *range(15, 7, -1), *range(17, 33))
 
 
-def packed(schedule: Schedule, a: View, b: View) -> tuple[View, View] | None:
+def packed(schedule: CpuSchedule, a: View, b: View) -> tuple[View, View] | None:
     """Pack `a`, with axes (*batch, *rows, depth), and `b` (*batch, depth, columns), if it pays.
 
     After the batch, they come back with the axes (blocks, panels, strips, rows, depth) and
@@ -68,7 +68,7 @@ def packed(schedule: Schedule, a: View, b: View) -> tuple[View, View] | None:
     return a.broadcast((*batches, *a.shape[-3:])), b.broadcast((*batches, depth, width))
 
 
-def unpacked(schedule: Schedule, product: Expression, shape: Shape) -> Expression:
+def unpacked(schedule: CpuSchedule, product: Expression, shape: Shape) -> Expression:
     """Put the panels of a product side by side. Its stage stores them so, which takes no copy."""
     *outer, panel, strip, row, column = range(len(product.shape))
     return schedule.reshaped(schedule.permuted(product, (*outer, strip, row, panel, column)), shape)

@@ -10,12 +10,12 @@ from dataclasses import replace
 from typing import NoReturn
 
 from tapeflow.backends.native.codegen.patching import Axis, PatchKernel
-from tapeflow.backends.native.expressions import Expression, load
-from tapeflow.backends.native.fusion import Schedule
-from tapeflow.backends.native.lowering.index_checks import checked_indices
-from tapeflow.backends.native.lowering.registry import NUMERIC
 from tapeflow.backends.native.lowering.routines import run_routine
-from tapeflow.backends.native.views import Buffer, merged_axes
+from tapeflow.backends.native.schedule import CpuSchedule
+from tapeflow.compiler.fusion.expressions import Expression, load
+from tapeflow.compiler.fusion.lowering.index_checks import checked_indices
+from tapeflow.compiler.fusion.rules import NUMERIC
+from tapeflow.compiler.fusion.views import Buffer, merged_axes
 from tapeflow.core.dtypes import INT32_MAX, Shape
 from tapeflow.core.graph import Graph, Node, Value
 from tapeflow.core.inputs import InputKey
@@ -88,7 +88,7 @@ def _places(shape: Shape, mask: Shape, gathered: Sequence[int]) -> Shape:
 
 
 def patch(
-    schedule: Schedule,
+    schedule: CpuSchedule,
     base: Expression,
     mask: Expression,
     values: Expression,

@@ -4,10 +4,10 @@ import math
 from functools import partial
 
 from tapeflow.backends.native.codegen.scans import ScanKernel
-from tapeflow.backends.native.expressions import Expression
-from tapeflow.backends.native.fusion import Schedule
-from tapeflow.backends.native.lowering.registry import NUMERIC, lowering
 from tapeflow.backends.native.lowering.routines import run_routine
+from tapeflow.backends.native.schedule import CpuSchedule, lowering
+from tapeflow.compiler.fusion.expressions import Expression
+from tapeflow.compiler.fusion.rules import NUMERIC
 from tapeflow.core.graph import Value
 
 # Each sum waits for the one before.
@@ -16,7 +16,7 @@ _STEP_COST = 4
 
 def _scan(
     is_product: bool,
-    schedule: Schedule,
+    schedule: CpuSchedule,
     out: Value,
     x: Expression,
     *,

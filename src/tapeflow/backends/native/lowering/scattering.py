@@ -7,14 +7,14 @@ import math
 from collections.abc import Sequence
 
 from tapeflow.backends.native.codegen.scattering import ScatterKernel, WideSumKernel
-from tapeflow.backends.native.expressions import Expression, constant, load
-from tapeflow.backends.native.fusion import Schedule
-from tapeflow.backends.native.lowering.index_checks import checked_offsets, refuse
-from tapeflow.backends.native.lowering.reduction import reduce_axes
-from tapeflow.backends.native.lowering.registry import ANY, NUMERIC, lowering
 from tapeflow.backends.native.lowering.routines import part_of, run_routine
+from tapeflow.backends.native.schedule import CpuSchedule, lowering
 from tapeflow.backends.native.stages import Linking, SegmentSum
-from tapeflow.backends.native.views import Buffer, positions
+from tapeflow.compiler.fusion.expressions import Expression, constant, load
+from tapeflow.compiler.fusion.lowering.index_checks import checked_offsets, refuse
+from tapeflow.compiler.fusion.lowering.reduction import reduce_axes
+from tapeflow.compiler.fusion.rules import ANY, NUMERIC
+from tapeflow.compiler.fusion.views import Buffer, positions
 from tapeflow.core.dtypes import INT32_MAX, Shape
 from tapeflow.core.graph import Node, Value
 
@@ -31,7 +31,7 @@ def _has_plain_indices(node: Node) -> bool:
 
 @lowering("ScatterNd", ANY, _has_plain_indices)
 def scatter_nd(
-    schedule: Schedule,
+    schedule: CpuSchedule,
     out: Value,
     indices: Expression,
     updates: Expression,
@@ -44,7 +44,7 @@ def scatter_nd(
 
 @lowering("UnsortedSegmentSum", ANY, _has_plain_indices)
 def segment_sum(
-    schedule: Schedule, out: Value, x: Expression, segment_ids: Expression, *, num_segments: int
+    schedule: CpuSchedule, out: Value, x: Expression, segment_ids: Expression, *, num_segments: int
 ) -> Expression:
     ids, count = schedule.materialized(segment_ids), out.shape[0]
     message = f"unsorted_segment_sum: segment id {{0}} is out of range for size {count}"
@@ -55,7 +55,7 @@ def segment_sum(
 
 @lowering("TensorScatterUpdate", ANY, _has_plain_indices)
 def scatter_update(
-    schedule: Schedule, out: Value, tensor: Expression, indices: Expression, updates: Expression
+    schedule: CpuSchedule, out: Value, tensor: Expression, indices: Expression, updates: Expression
 ) -> Expression:
     ids, _ = _positions(schedule, "tensor_scatter_update", indices, out.shape)
     return _written(schedule, tensor.cast(out.dtype), ids, updates.cast(out.dtype))
@@ -63,7 +63,7 @@ def scatter_update(
 
 @lowering("SparseToDense", ANY, _has_plain_indices)
 def sparse_to_dense(
-    schedule: Schedule,
+    schedule: CpuSchedule,
     out: Value,
     sparse_indices: Expression,
     sparse_values: Expression,
@@ -85,14 +85,14 @@ def _counts_integers(node: Node) -> bool:
 
 @lowering("Bincount", NUMERIC, _counts_integers, takes_empty=True)
 def bincount(
-    schedule: Schedule, out: Value, x: Expression, weights: Expression, *, size: int
+    schedule: CpuSchedule, out: Value, x: Expression, weights: Expression, *, size: int
 ) -> Expression:
     return _counts(schedule, "bincount", out, x, None if 0 in weights.shape else weights)
 
 
 @lowering("DenseBincount", NUMERIC, _counts_integers, takes_empty=True)
 def dense_bincount(
-    schedule: Schedule,
+    schedule: CpuSchedule,
     out: Value,
     x: Expression,
     weights: Expression,
@@ -106,7 +106,7 @@ def dense_bincount(
 
 
 def _counts(
-    schedule: Schedule, op: str, out: Value, x: Expression, weights: Expression | None
+    schedule: CpuSchedule, op: str, out: Value, x: Expression, weights: Expression | None
 ) -> Expression:
     size, rows = out.shape[-1], math.prod(out.shape[:-1])
     x = schedule.materialized(schedule.reshaped(x, (rows, math.prod(x.shape) // rows)))
@@ -125,7 +125,7 @@ def _counts(
 
 
 def _positions(
-    schedule: Schedule, op: str, indices: Expression, shape: Shape
+    schedule: CpuSchedule, op: str, indices: Expression, shape: Shape
 ) -> tuple[Expression, int]:
     """Return the row that each index names, of the rows that the indexed axes merge into."""
     if len(indices.shape) == 1:
@@ -137,7 +137,7 @@ def _positions(
     return is_inside.select(offsets, _LEFT_OUT), math.prod(indexed.shape)
 
 
-def _sum_rows(schedule: Schedule, x: Expression, ids: Expression, segments: int) -> Expression:
+def _sum_rows(schedule: CpuSchedule, x: Expression, ids: Expression, segments: int) -> Expression:
     """Return a matrix with a row for each segment. Bools are counted."""
     count = math.prod(ids.shape)
     x, width = x.cast("int32") if x.dtype == "bool" else x, math.prod(x.shape) // count
@@ -158,7 +158,12 @@ def _sum_rows(schedule: Schedule, x: Expression, ids: Expression, segments: int)
 
 
 def _written(
-    schedule: Schedule, base: Expression, ids: Expression, rows: Expression, *, adds: bool = False
+    schedule: CpuSchedule,
+    base: Expression,
+    ids: Expression,
+    rows: Expression,
+    *,
+    adds: bool = False,
 ) -> Expression:
     size, count = math.prod(base.shape), math.prod(ids.shape)
     width, dtype = math.prod(rows.shape) // count, "int32" if base.dtype == "bool" else base.dtype

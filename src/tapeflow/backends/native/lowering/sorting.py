@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from tapeflow.backends.native.codegen.sorting import SearchKernel, SortingKernel, sorting_space
-from tapeflow.backends.native.expressions import Expression, load
-from tapeflow.backends.native.fusion import Schedule
-from tapeflow.backends.native.lowering.gathering import fits_offsets, taken
-from tapeflow.backends.native.lowering.index_checks import refuse
-from tapeflow.backends.native.lowering.reduction import find_extreme
-from tapeflow.backends.native.lowering.registry import ANY, NUMERIC, lowering
 from tapeflow.backends.native.lowering.routines import part_of, run_routine
+from tapeflow.backends.native.schedule import CpuSchedule, lowering
+from tapeflow.compiler.fusion.expressions import Expression, load
+from tapeflow.compiler.fusion.lowering.gathering import fits_offsets, taken
+from tapeflow.compiler.fusion.lowering.index_checks import refuse
+from tapeflow.compiler.fusion.lowering.reduction import find_extreme
+from tapeflow.compiler.fusion.rules import ANY, NUMERIC
 from tapeflow.core.dtypes import INT32_MAX
 from tapeflow.core.graph import Value
 from tapeflow.kernels.tokens import ABSENT, UNKNOWN_TOKEN, Vocabulary
@@ -31,7 +31,7 @@ def rising_keys(x: Expression) -> Expression:
 
 
 def smallest_first(
-    schedule: Schedule, keys: Expression, wanted: int, largest: int = INT32_MAX
+    schedule: CpuSchedule, keys: Expression, wanted: int, largest: int = INT32_MAX
 ) -> Expression:
     """Return for each row how many keys were found, up to `wanted`, and then their positions."""
     (*batch, length), lanes = keys.shape, schedule.target.lanes
@@ -54,14 +54,14 @@ def smallest_first(
     return schedule.reshaped(table, (*batch, wanted + 1))
 
 
-def _first_positions(schedule: Schedule, keys: Expression, wanted: int) -> Expression:
+def _first_positions(schedule: CpuSchedule, keys: Expression, wanted: int) -> Expression:
     found = schedule.view(smallest_first(schedule, keys, wanted))
     return load(found.with_axes([*found.axes[:-1], (wanted, 1)], 1))
 
 
 @lowering("TopK", ANY, fits_offsets)
 def topk(
-    schedule: Schedule, out: Value, x: Expression, *, k: int | None = 1, sorted: bool = True
+    schedule: CpuSchedule, out: Value, x: Expression, *, k: int | None = 1, sorted: bool = True
 ) -> list[Expression]:
     x, last = schedule.materialized(x), len(x.shape) - 1
     if out.shape[-1] == 1:
@@ -72,13 +72,13 @@ def topk(
 
 
 @lowering("ArgSort", ANY, fits_offsets)
-def argsort(schedule: Schedule, out: Value, x: Expression) -> Expression:
+def argsort(schedule: CpuSchedule, out: Value, x: Expression) -> Expression:
     return _first_positions(schedule, rising_keys(x), x.shape[-1])
 
 
 @lowering("SearchSorted", NUMERIC, fits_offsets)
 def search_sorted(
-    schedule: Schedule,
+    schedule: CpuSchedule,
     out: Value,
     sorted_sequence: Expression,
     values: Expression,
@@ -102,7 +102,7 @@ def search_sorted(
 
 @lowering("LookUp", ("int32",), lambda node: len(node.attrs["vocabulary"]) > 0)
 def look_up(
-    schedule: Schedule, out: Value, keys: Expression, *, vocabulary: Vocabulary, is_strict: bool
+    schedule: CpuSchedule, out: Value, keys: Expression, *, vocabulary: Vocabulary, is_strict: bool
 ) -> Expression:
     tokens = np.array(vocabulary.tokens, np.int64)
     order = np.argsort(tokens)

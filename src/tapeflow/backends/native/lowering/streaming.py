@@ -3,10 +3,10 @@
 import math
 
 from tapeflow.backends.native.codegen.streaming import tile_vectors
-from tapeflow.backends.native.expressions import Expression, load
-from tapeflow.backends.native.fusion import Schedule
+from tapeflow.backends.native.schedule import CpuSchedule
 from tapeflow.backends.native.stages import Streaming
-from tapeflow.backends.native.views import Buffer, View
+from tapeflow.compiler.fusion.expressions import Expression, load
+from tapeflow.compiler.fusion.views import Buffer, View
 from tapeflow.core.dtypes import Shape
 from tapeflow.core.varying import varies
 
@@ -18,7 +18,7 @@ _NARROWEST = 256
 _LARGEST_PACKED = 1 << 17
 
 
-def streamed(schedule: Schedule, a: View, b: View, shape: Shape) -> Expression | None:
+def streamed(schedule: CpuSchedule, a: View, b: View, shape: Shape) -> Expression | None:
     """Return `a`, with axes (*rows, depth), times the matrix `b`, if it is such a product."""
     if len(b.shape) > 2 or schedule.is_generic or schedule.repeats > 1 or schedule.target.is_wasm:
         return None
@@ -48,11 +48,11 @@ def _is_large(rows: int, columns: int) -> bool:
     return rows * columns >= _SMALLEST_STREAMED and min(rows, columns) >= _NARROWEST
 
 
-def _by_rows(schedule: Schedule, a: View) -> View:
+def _by_rows(schedule: CpuSchedule, a: View) -> View:
     return a if a.strides[1] == 1 or a.shape[1] == 1 else schedule.copy(load(a))
 
 
-def _in_parts(schedule: Schedule, a: View, b: View) -> Expression:
+def _in_parts(schedule: CpuSchedule, a: View, b: View) -> Expression:
     """Cut a long depth into parts. Each part's epilogue adds those before it."""
     depth = b.shape[0]
     size = math.ceil(depth / math.ceil(math.prod(b.shape) / _LARGEST_PACKED))
@@ -64,7 +64,7 @@ def _in_parts(schedule: Schedule, a: View, b: View) -> Expression:
     return total
 
 
-def _tall(schedule: Schedule, a: View, b: View) -> Expression:
+def _tall(schedule: CpuSchedule, a: View, b: View) -> Expression:
     depth, columns = b.shape
     width = tile_vectors(columns, schedule.target) * schedule.target.lanes
     panels = Buffer((math.ceil(columns / width), depth, width), "float32").whole()

@@ -11,13 +11,13 @@ from tapeflow.backends.native.codegen.suppression import (
     limit_in_parts,
     suppression_space,
 )
-from tapeflow.backends.native.expressions import Expression, load
-from tapeflow.backends.native.fusion import Schedule
-from tapeflow.backends.native.lowering.gathering import taken
-from tapeflow.backends.native.lowering.registry import NUMERIC, lowering
 from tapeflow.backends.native.lowering.routines import part_of, run_routine
 from tapeflow.backends.native.lowering.sorting import rising_keys, smallest_first
-from tapeflow.backends.native.views import Buffer, positions
+from tapeflow.backends.native.schedule import CpuSchedule, lowering
+from tapeflow.compiler.fusion.expressions import Expression, load
+from tapeflow.compiler.fusion.lowering.gathering import taken
+from tapeflow.compiler.fusion.rules import NUMERIC
+from tapeflow.compiler.fusion.views import Buffer, positions
 from tapeflow.core.dtypes import INT32_MAX
 from tapeflow.core.graph import Node, Value
 
@@ -28,14 +28,14 @@ def _is_padded(node: Node) -> bool:
 
 
 @lowering("NonMaxSuppressionV4", NUMERIC, _is_padded)
-def suppress(schedule: Schedule, out: Value, **arguments: Any) -> list[Expression]:
+def suppress(schedule: CpuSchedule, out: Value, **arguments: Any) -> list[Expression]:
     indices, _, count = suppress_with_scores(schedule, out, **arguments)
     return [indices, count]
 
 
 @lowering("NonMaxSuppressionV5", NUMERIC, _is_padded)
 def suppress_with_scores(
-    schedule: Schedule,
+    schedule: CpuSchedule,
     out: Value,
     boxes: Expression,
     scores: Expression,
@@ -78,7 +78,7 @@ def suppress_with_scores(
     return [*(load(schedule.padded(x, margins, 0)) for x in (indices, final)), load(total)]
 
 
-def _edges(schedule: Schedule, boxes: Expression) -> Expression:
+def _edges(schedule: CpuSchedule, boxes: Expression) -> Expression:
     """Return the rows of tops, lefts, bottoms and rights, from any two opposite corners."""
     corners = schedule.view(boxes).permuted((1, 0))
     first, second = (load(corners.sliced(half)) for half in (slice(2), slice(2, 4)))

@@ -14,11 +14,12 @@ import numpy as np
 
 from tapeflow.backends.native.codegen.winograd import Matrix
 from tapeflow.backends.native.constants import WinogradFilter
-from tapeflow.backends.native.expressions import Expression
-from tapeflow.backends.native.fusion import Schedule
-from tapeflow.backends.native.lowering.windows import PaddedImage
-from tapeflow.backends.native.stages import Contraction, TileOutput, Transform
-from tapeflow.backends.native.views import Buffer, View
+from tapeflow.backends.native.schedule import CpuSchedule
+from tapeflow.backends.native.stages import TileOutput, Transform
+from tapeflow.compiler.fusion.expressions import Expression
+from tapeflow.compiler.fusion.lowering.windows import PaddedImage
+from tapeflow.compiler.fusion.stages import Contraction
+from tapeflow.compiler.fusion.views import Buffer, View
 from tapeflow.core.dtypes import Array
 from tapeflow.core.varying import typical, varies
 from tapeflow.kernels.windows import Window, output_shape
@@ -41,7 +42,7 @@ class _Matrices(NamedTuple):
     output: Matrix
 
 
-def tile_side(schedule: Schedule, batch: int, window: Window, weights: View) -> int | None:
+def tile_side(schedule: CpuSchedule, batch: int, window: Window, weights: View) -> int | None:
     """Return the tile that makes a convolution cheapest, or None if the plain way is."""
     steps = [(slide.taps, slide.stride, slide.dilation) for slide in window]
     if schedule.is_generic or steps != [(_TAPS, 1, 1)] * 2:
@@ -69,7 +70,7 @@ def tile_side(schedule: Schedule, batch: int, window: Window, weights: View) -> 
 
 
 def convolve_tiles(
-    schedule: Schedule, x: Expression, weights: View, window: Window, side: int
+    schedule: CpuSchedule, x: Expression, weights: View, window: Window, side: int
 ) -> Expression:
     size, matrices = side + _TAPS - 1, _matrices(side)
     tiling = tuple(
@@ -101,7 +102,7 @@ def _by_point(view: View) -> View:
     return flat.permuted((1, 0, 2))
 
 
-def _filter_at_points(schedule: Schedule, weights: View, matrix: Matrix) -> View:
+def _filter_at_points(schedule: CpuSchedule, weights: View, matrix: Matrix) -> View:
     """Return the transformed filter, with the axes (points, inputs, outputs)."""
     size, (inputs, outputs) = len(matrix), weights.shape[-2:]
     if weights.buffer.constant is None:

@@ -4,25 +4,15 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tapeflow.backends.native.aliasing import without_copies
 from tapeflow.backends.native.codegen.target import Target
-from tapeflow.backends.native.expressions import loaded_views
 from tapeflow.backends.native.in_place import Overwriting, in_place
 from tapeflow.backends.native.lowering import lower_graph
-from tapeflow.backends.native.pruning import needed_stages
 from tapeflow.backends.native.stages import (
     Attention,
-    Contraction,
-    ControlStage,
-    Depthwise,
-    HostStage,
     IntegerContraction,
     Linking,
-    Lookup,
-    Reduction,
     Routine,
     SegmentSum,
-    Stage,
     Streaming,
     TileOutput,
     Transform,
@@ -44,10 +34,20 @@ from tapeflow.backends.native.steps.loops import (
 from tapeflow.backends.native.steps.streaming import streaming_step
 from tapeflow.backends.native.steps.tiles import contraction_step
 from tapeflow.backends.native.steps.winograd import tile_output_step, transform_step
-from tapeflow.backends.native.views import Buffer
-from tapeflow.core.dtypes import STORED_DTYPES
+from tapeflow.compiler.fusion.aliasing import without_copies
+from tapeflow.compiler.fusion.expressions import loaded_views
+from tapeflow.compiler.fusion.pruning import needed_stages
+from tapeflow.compiler.fusion.stages import (
+    Contraction,
+    ControlStage,
+    Depthwise,
+    HostStage,
+    Lookup,
+    Reduction,
+    Stage,
+)
+from tapeflow.compiler.fusion.views import Buffer
 from tapeflow.core.graph import Graph
-from tapeflow.core.monitoring import KernelProfile
 from tapeflow.core.varying import divides, varies
 
 
@@ -68,7 +68,7 @@ def describe_steps(
     def describe(stages: Sequence[Stage | HostStage], may_chain: bool) -> list[AnyStep]:
         steps = [
             _describe(stage, target, threads, is_generic, graph.shares_weights)._replace(
-                profile=_profile(stage)
+                profile=stage.profile()
             )
             if isinstance(stage, Stage)
             else stage
@@ -81,7 +81,7 @@ def describe_steps(
             elif isinstance(step, Overwriting):
                 # Generic code is never shuffled, and a shuffled tile may overlap its neighbour.
                 exact = _describe(step.stage, target, threads, step.stage.core is None)
-                flat.append(exact._replace(profile=_profile(step.stage)))
+                flat.append(exact._replace(profile=step.stage.profile()))
             else:
                 flat.append(step)
         return flat
@@ -89,15 +89,6 @@ def describe_steps(
     stages = without_copies(needed_stages(stages, outputs))
     stages, updates = in_place(graph, inputs, stages, outputs)
     return Steps(inputs, describe(stages, not is_generic), outputs, updates)
-
-
-def _profile(stage: Stage) -> KernelProfile:
-    read = stage.reads()
-    name = "+".join(node.kernel.kernel_name for node in stage.origins)
-    name = name or ("Copy" if read else "Fill")
-    inputs = [buffer.shape for buffer in dict.fromkeys(view.buffer for view in read)]
-    size = sum(math.prod(v.shape) * STORED_DTYPES[v.buffer.dtype].itemsize for v in stage.stores)
-    return KernelProfile(name, 0.0, size, inputs, [v.shape for v in stage.stores], True)
 
 
 def _describe(

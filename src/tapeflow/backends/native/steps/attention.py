@@ -6,9 +6,10 @@ import math
 from tapeflow.backends.native.codegen import attention
 from tapeflow.backends.native.codegen.attention import BAND, TOTAL, AttentionKernel
 from tapeflow.backends.native.codegen.operands import Operand
-from tapeflow.backends.native.stages import Attention, Mixing, Scoring, Stage, Sweeping
+from tapeflow.backends.native.stages import Attention, Mixing, Scoring, Sweeping
 from tapeflow.backends.native.steps.binding import Binding, Step
-from tapeflow.backends.native.views import Buffer, View
+from tapeflow.compiler.fusion.stages import Stage
+from tapeflow.compiler.fusion.views import Buffer, View
 
 
 def attention_step(stage: Stage, core: Attention, binding: Binding) -> Step:

@@ -11,10 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tapeflow.backends.native.codegen.bands import BandsKernel
-from tapeflow.backends.native.codegen.operands import POSITION
 from tapeflow.backends.native.memory import ALIGNMENT
 from tapeflow.backends.native.steps.binding import Argument, Step
-from tapeflow.backends.native.views import Buffer, View
+from tapeflow.compiler.fusion.views import POSITION, Buffer, View
 from tapeflow.core.dtypes import Array
 from tapeflow.core.monitoring import KernelProfile
 

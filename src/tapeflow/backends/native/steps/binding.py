@@ -6,10 +6,10 @@ from typing import NamedTuple
 from tapeflow.backends.native.codegen.cache import Generator
 from tapeflow.backends.native.codegen.formula import Epilogue, Formula, Term
 from tapeflow.backends.native.codegen.operands import Layout, Operand, Runtime, Size
-from tapeflow.backends.native.expressions import Expression, loaded_views
-from tapeflow.backends.native.stages import Stage
 from tapeflow.backends.native.steps.footprints import Footprint
-from tapeflow.backends.native.views import View, merged_axes
+from tapeflow.compiler.fusion.expressions import Expression, loaded_views
+from tapeflow.compiler.fusion.stages import Stage
+from tapeflow.compiler.fusion.views import View, merged_axes
 from tapeflow.core.monitoring import KernelProfile
 from tapeflow.core.varying import typical, varies
 

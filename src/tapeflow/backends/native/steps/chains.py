@@ -12,11 +12,10 @@ from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from tapeflow.backends.native.codegen.bands import MOST_BUFFERS, WINDOW_BYTES
-from tapeflow.backends.native.codegen.operands import POSITION
-from tapeflow.backends.native.stages import HostStage
 from tapeflow.backends.native.steps.bands import Banding, Link
 from tapeflow.backends.native.steps.binding import Step
-from tapeflow.backends.native.views import Buffer, View
+from tapeflow.compiler.fusion.stages import HostStage
+from tapeflow.compiler.fusion.views import POSITION, Buffer, View
 
 # The constants were chosen on the published models, ResNet-18 and the convnet's training step.
 # For each thread, a buffer of this size pushes its neighbours out of the second-level cache.

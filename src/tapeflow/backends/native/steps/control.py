@@ -10,16 +10,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from tapeflow.backends.native.aliasing import without_copies
 from tapeflow.backends.native.codegen.control import Opcode
-from tapeflow.backends.native.codegen.operands import POSITION
 from tapeflow.backends.native.codegen.target import Target
-from tapeflow.backends.native.expressions import load
 from tapeflow.backends.native.lowering import lower_body
-from tapeflow.backends.native.pruning import needed_stages
-from tapeflow.backends.native.stages import ControlStage, HostStage, Stage
 from tapeflow.backends.native.steps.binding import Step
-from tapeflow.backends.native.views import Buffer, View
+from tapeflow.compiler.fusion.aliasing import without_copies
+from tapeflow.compiler.fusion.expressions import load
+from tapeflow.compiler.fusion.pruning import needed_stages
+from tapeflow.compiler.fusion.stages import ControlStage, HostStage, Stage
+from tapeflow.compiler.fusion.views import POSITION, Buffer, View
 from tapeflow.core.graph import Graph
 from tapeflow.core.inputs import input_name
 from tapeflow.core.monitoring import KernelProfile

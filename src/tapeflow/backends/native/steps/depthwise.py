@@ -5,10 +5,10 @@ import math
 from tapeflow.backends.native.codegen.depthwise import DepthwiseKernel, Taps
 from tapeflow.backends.native.codegen.operands import Columns
 from tapeflow.backends.native.codegen.target import Target
-from tapeflow.backends.native.stages import Depthwise, Stage
 from tapeflow.backends.native.steps.binding import Binding, Step, column_stride
 from tapeflow.backends.native.steps.footprints import Access, Footprint, epilogue_accesses
 from tapeflow.backends.native.steps.tile_shapes import depthwise_tile
+from tapeflow.compiler.fusion.stages import Depthwise, Stage
 
 _CHANNEL_BLOCK = 256
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tapeflow.backends.native.expressions import loaded_views
-from tapeflow.backends.native.stages import Stage
-from tapeflow.backends.native.views import Buffer, View, merged_axes
+from tapeflow.compiler.fusion.expressions import loaded_views
+from tapeflow.compiler.fusion.stages import Stage
+from tapeflow.compiler.fusion.views import Buffer, View, merged_axes
 from tapeflow.core.dtypes import STORED_DTYPES, Array
 
 

@@ -4,9 +4,10 @@ import math
 
 from tapeflow.backends.native.codegen.integer_contraction import IntegerContractionKernel
 from tapeflow.backends.native.codegen.target import Target
-from tapeflow.backends.native.stages import IntegerContraction, Stage
+from tapeflow.backends.native.stages import IntegerContraction
 from tapeflow.backends.native.steps.binding import Binding, Step
 from tapeflow.backends.native.steps.footprints import Access, Footprint, epilogue_accesses
+from tapeflow.compiler.fusion.stages import Stage
 from tapeflow.core.varying import typical
 
 # Each row of a tile may need an address register of its own, and x86 has few.

@@ -9,13 +9,13 @@ from tapeflow.backends.native.codegen.large_weights import (
 )
 from tapeflow.backends.native.codegen.operands import Operand
 from tapeflow.backends.native.codegen.target import Target
-from tapeflow.backends.native.expressions import Expression, load
 from tapeflow.backends.native.narrow import Narrow, narrow_view
-from tapeflow.backends.native.stages import Contraction, Stage
 from tapeflow.backends.native.steps.binding import Binding, Step, column_stride
 from tapeflow.backends.native.steps.footprints import Access, Footprint, epilogue_accesses
 from tapeflow.backends.native.steps.tiles import even_part, packed
-from tapeflow.backends.native.views import View, merged_axes
+from tapeflow.compiler.fusion.expressions import Expression, load
+from tapeflow.compiler.fusion.stages import Contraction, Stage
+from tapeflow.compiler.fusion.views import View, merged_axes
 from tapeflow.core.varying import computed, varies
 
 # A smaller matrix of float32 stays in a core's second-level cache.

@@ -13,12 +13,13 @@ from tapeflow.backends.native.codegen.reduction import (
     RowReductionKernel,
 )
 from tapeflow.backends.native.codegen.segments import LinkingKernel, SegmentSumKernel
-from tapeflow.backends.native.expressions import loaded_views
-from tapeflow.backends.native.stages import Linking, Lookup, Reduction, SegmentSum, Stage
+from tapeflow.backends.native.stages import Linking, SegmentSum
 from tapeflow.backends.native.steps.binding import Binding, Step, column_stride
 from tapeflow.backends.native.steps.footprints import Access, Footprint, epilogue_accesses
 from tapeflow.backends.native.steps.shuffling import shuffling_step
-from tapeflow.backends.native.views import View, merged_axes
+from tapeflow.compiler.fusion.expressions import loaded_views
+from tapeflow.compiler.fusion.stages import Lookup, Reduction, Stage
+from tapeflow.compiler.fusion.views import View, merged_axes
 from tapeflow.core.dtypes import Shape
 from tapeflow.core.varying import divides, typical, varies
 

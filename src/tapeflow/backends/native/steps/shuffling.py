@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tapeflow.backends.native.codegen.formula import Epilogue
-from tapeflow.backends.native.codegen.operands import POSITION, Operand
+from tapeflow.backends.native.codegen.operands import Operand
 from tapeflow.backends.native.codegen.shuffling import ShufflingKernel, access_for
-from tapeflow.backends.native.expressions import loaded_views
-from tapeflow.backends.native.stages import Stage
 from tapeflow.backends.native.steps.binding import Binding, Step
-from tapeflow.backends.native.views import View, merged_axes
+from tapeflow.compiler.fusion.expressions import loaded_views
+from tapeflow.compiler.fusion.stages import Stage
+from tapeflow.compiler.fusion.views import POSITION, View, merged_axes
 
 # A stage of fewer cycles than this is not worth the longer code.
 _LEAST_COST = 2000

@@ -5,8 +5,9 @@ import math
 from tapeflow.backends.native.codegen.operands import Columns
 from tapeflow.backends.native.codegen.streaming import TallKernel, WideKernel, tile_vectors
 from tapeflow.backends.native.codegen.target import Target
-from tapeflow.backends.native.stages import Stage, Streaming
+from tapeflow.backends.native.stages import Streaming
 from tapeflow.backends.native.steps.binding import Binding, Step
+from tapeflow.compiler.fusion.stages import Stage
 
 _MOST_TILE_ROWS = 8
 # Chosen on Adam steps of dense networks: memory delivers long runs fastest, so a strip is as wide

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from tapeflow.backends.native.codegen.target import Target
-from tapeflow.backends.native.stages import Contraction, Depthwise
+from tapeflow.compiler.fusion.stages import Contraction, Depthwise
 from tapeflow.core.varying import typical, varies
 
 # Each row of a tile may need an address register of its own, and x86 has few.

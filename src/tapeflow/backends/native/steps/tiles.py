@@ -8,11 +8,11 @@ from tapeflow.backends.native.codegen.operands import Operand
 from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.codegen.tiles import LINE_ELEMENTS
 from tapeflow.backends.native.constants import Panels
-from tapeflow.backends.native.stages import Contraction, Stage
 from tapeflow.backends.native.steps.binding import Binding, Step
 from tapeflow.backends.native.steps.footprints import Access, Footprint, epilogue_accesses
 from tapeflow.backends.native.steps.tile_shapes import best_fold, contraction_tile
-from tapeflow.backends.native.views import Buffer, View, merged_axes
+from tapeflow.compiler.fusion.stages import Contraction, Stage
+from tapeflow.compiler.fusion.views import Buffer, View, merged_axes
 from tapeflow.core.varying import computed, typical, varies
 
 # What may stay in a core's second-level cache beside the other operand.

@@ -4,10 +4,11 @@ import math
 
 from tapeflow.backends.native.codegen.operands import Columns, Operand
 from tapeflow.backends.native.codegen.winograd import TileOutputKernel, TransformKernel
-from tapeflow.backends.native.stages import Stage, TileOutput, Transform
+from tapeflow.backends.native.stages import TileOutput, Transform
 from tapeflow.backends.native.steps.binding import Binding, Step, column_stride
 from tapeflow.backends.native.steps.footprints import Access, Footprint, epilogue_accesses
-from tapeflow.backends.native.views import View
+from tapeflow.compiler.fusion.stages import Stage
+from tapeflow.compiler.fusion.views import View
 
 # A tile's pixels for this many channels wait for the epilogue in the first-level cache.
 _CHANNEL_BLOCK = 128

@@ -1,0 +1,1 @@
+"""The elementwise operations, written once for the vectors of every code generator."""
