@@ -18,6 +18,7 @@ from tapeflow import (
     string,
 )
 from tapeflow.backends import cpu as _cpu  # noqa: F401
+from tapeflow.backends import webgpu as _webgpu  # noqa: F401
 from tapeflow.backends.native.threads import get_num_threads, set_num_threads
 from tapeflow.compiler.jit import jit
 from tapeflow.compiler.mode import get_jit_mode, set_jit_mode

@@ -24,6 +24,8 @@ class Backend:
     _compiles_for_tensors = False
     # Whether its runners can take an `overwriting.Step`, and assign its variables themselves.
     _updates_in_place = False
+    # Whether a buffer still has the values that it was given, so that a tensor can keep just that.
+    _keeps_host_values = False
 
     def upload(self, array: Array) -> Any:
         """Bring an array's values into this backend's memory.
@@ -88,6 +90,9 @@ class Backend:
         """Whether its plans are faster with the kernel `IntegerProduct` than with floats."""
         return False
 
+    def _activate(self) -> None:
+        """Get ready to run kernels, or raise. It is called each time that the backend is chosen."""
+
     @property
     def _has_own_memory(self) -> bool:
         return type(self).upload is not Backend.upload
@@ -115,12 +120,19 @@ NOWHERE = _Nowhere()
 class _Backends:
     def __init__(self) -> None:
         self.by_name: dict[str, Backend] = {}
+        # Those that are made when first named, unless a user has taken the name by then.
+        self.late: dict[str, Callable[[], Backend]] = {}
         self.with_own_memory: set[str] = set()
         self.active = os.environ.get("TAPEFLOW_BACKEND") or "native"
 
     def named(self, name: str) -> Backend:
         if name not in self.by_name:
-            raise ValueError(f"no backend is named {name!r}; there are {', '.join(self.by_name)}")
+            if name not in self.late:
+                names = ", ".join(self.by_name | self.late)
+                raise ValueError(f"no backend is named {name!r}; there are {names}")
+            backend = self.late[name]()
+            backend._activate()
+            register_backend(name, backend)
         return self.by_name[name]
 
 
@@ -149,9 +161,10 @@ def set_backend(name: str) -> None:
     """Choose the backend for the whole process. Existing tensors stay usable.
 
     Args:
-        name: "cpu", "native", or one given to `register_backend`.
+        name: "cpu", "native", "webgpu", or one given to `register_backend`. "webgpu" needs the
+            extra `gpu`, and raises if there is no adapter.
     """
-    backends.named(name)
+    backends.named(name)._activate()
     backends.active = name
 
 

@@ -13,7 +13,10 @@ def buffer_of(backend: Backend, tensor: Tensor) -> Any:
     data = tensor._data
     if isinstance(data, DeviceBuffer) and data.backend is backend:
         return data.handle
-    return backend.upload(tensor._array())
+    buffer = backend.upload(tensor._array())
+    if backend._keeps_host_values and type(tensor) is Tensor:
+        tensor._data = DeviceBuffer(backend, buffer, tensor.shape)
+    return buffer
 
 
 def tensor_of(backend: Backend, buffer: Any) -> Tensor:

@@ -18,6 +18,8 @@ class _Listeners(threading.local):
         self.tapes: tuple[Tape, ...] = ()
         self.trace: Trace | None = None
         self.recorder: Recorder | None = None
+        # The same, but it still listens while a kernel runs, for copies to and from a device.
+        self.transfers: Recorder | None = None
         # Whether these shapes may never come again, so that preparing for them may not pay.
         self.is_one_off = False
         # Whether a tape's gradient rules are running.

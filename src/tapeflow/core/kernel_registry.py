@@ -1,6 +1,6 @@
 """Kernels, by kernel name and backend name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -113,6 +113,9 @@ def kernel(
 def find_kernel(kernel_name: str) -> KernelConfig:
     """Return the kernel that a call runs: the active backend's, or else `cpu`'s."""
     entries, active = kernels.entries, backends.active
+    if active in backends.late:
+        # TAPEFLOW_BACKEND may have named it.
+        backends.named(active)
     config = entries.get((kernel_name, active)) or entries.get((kernel_name, "cpu"))
     if config is None:
         raise ValueError(f"run_kernel: {_describe(kernel_name, active)} is not registered")
@@ -123,6 +126,14 @@ def mark_stock_kernels() -> None:
     """Note which kernels are tapeflow's own."""
     _stock.update(kernels.entries)
     _stock_backends.update(backend for _, backend in _stock)
+
+
+def add_stock_kernels(configs: Iterable[KernelConfig]) -> None:
+    """Register the kernels of a backend that loads late, but for those that a user has."""
+    for config in configs:
+        if (key := (config.kernel_name, config.backend_name)) not in kernels.entries:
+            register_kernel(_stock.setdefault(key, config))
+        _stock_backends.add(config.backend_name)
 
 
 def is_stock(config: KernelConfig) -> bool:

@@ -70,10 +70,10 @@ def profile(f: Callable[[], Any]) -> Profile:
     gc.collect()
     recorder, outer, before = Recorder(), listeners.recorder, memory()
     try:
-        listeners.recorder = recorder
+        listeners.recorder = listeners.transfers = recorder
         result = f()
     finally:
-        listeners.recorder = outer
+        listeners.recorder = listeners.transfers = outer
     if outer is not None:
         for kernel in recorder.kernels:
             outer.add(kernel)

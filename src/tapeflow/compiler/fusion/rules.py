@@ -32,6 +32,10 @@ class Rules:
         self.dtypes = dtypes
         self.by_name: ChainMap[str, Lowering] = base.by_name.new_child() if base else ChainMap()
 
+    @property
+    def widest_float(self) -> str:
+        return "float64" if "float64" in self.dtypes else "float32"
+
     def register(
         self,
         name: str,

@@ -86,6 +86,8 @@ def spelled(attr: Any) -> Hashable:
         return tuple((name, spelled(item)) for name, item in attr.items())
     if isinstance(attr, list | tuple):
         return tuple(map(spelled, attr))
+    if isinstance(attr, Graph):
+        return attr
     if isinstance(attr, Size | Varying):
         return Size, attr.terms
     return repr(attr) if isinstance(attr, int | float | complex | str | bytes | None) else object()

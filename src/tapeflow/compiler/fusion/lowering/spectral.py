@@ -62,9 +62,14 @@ class _Complex:
 
 @lowering("ComplexAbs", accepts=lambda node: "y" in node.inputs)
 def magnitude(schedule: Schedule, out: Value, x: Expression, y: Expression) -> Expression:
-    # In double precision, where no square overflows or vanishes.
-    across, up = (part.cast("float64").apply("square") for part in (x, y))
-    return (across + up).apply("sqrt").cast("float32")
+    if schedule.rules.widest_float == "float64":
+        # No square overflows or vanishes there.
+        across, up = (part.cast("float64").apply("square") for part in (x, y))
+        return (across + up).apply("sqrt").cast("float32")
+    x, y = (schedule.materialized(part).apply("abs") for part in (x, y))
+    larger, smaller = x.apply("maximum", y), x.apply("minimum", y)
+    ratio = smaller.compare("!=", larger).select(smaller / larger, 1)
+    return larger * (ratio.apply("square") + 1).apply("sqrt")
 
 
 @lowering("FFT")

@@ -50,8 +50,8 @@ def crop_and_resize(
     corners, axes = schedule.view(boxes), []
     for axis, count in enumerate(crop_size):
         shape = (out.shape[0], count, 1) if axis == 0 else (out.shape[0], 1, count)
-        start, end = (_parameter(corners, place, shape) for place in (axis, axis + 2))
-        steps, (size, stride) = _steps(shape, axis + 1), source.axes[axis + 1]
+        start, end = (_parameter(schedule, corners, place, shape) for place in (axis, axis + 2))
+        steps, (size, stride) = _steps(schedule, shape, axis + 1), source.axes[axis + 1]
         last, gaps = size - 1, count - 1
         at = (start * (gaps - steps) + end * steps) * last / gaps
         at = at if gaps else (start + end) * (last / 2)
@@ -76,8 +76,10 @@ def transform(
 ) -> Expression:
     terms, fill, mode = schedule.view(transforms), fill_value or 0, fill_mode or "constant"
     shape, image = (terms.shape[0], *out.shape[1:3]), image.cast("float32")
-    a0, a1, a2, b0, b1, b2, c0, c1 = (_parameter(terms, place, shape) for place in range(8))
-    rows, columns = _steps(shape, 1), _steps(shape, 2)
+    a0, a1, a2, b0, b1, b2, c0, c1 = (
+        _parameter(schedule, terms, place, shape) for place in range(8)
+    )
+    rows, columns = _steps(schedule, shape, 1), _steps(schedule, shape, 2)
     depth = c0 * columns + c1 * rows + 1
     is_infinite = depth.compare("==", 0)
     depth = (~is_infinite).select(depth, 1)
@@ -122,15 +124,15 @@ def rotate(
     return kept.select(taken(schedule, pixels, numbers, 1), other)
 
 
-def _parameter(rows: View, place: int, shape: Shape) -> Expression:
+def _parameter(schedule: Schedule, rows: View, place: int, shape: Shape) -> Expression:
     (count, step), (_, stride) = rows.axes
     column = rows.with_axes([(count, step), (1, 0), (1, 0)], place * stride)
-    return load(column.broadcast(shape)).cast("float32").cast("float64")
+    return load(column.broadcast(shape)).cast("float32").cast(schedule.rules.widest_float)
 
 
-def _steps(shape: Shape, axis: int) -> Expression:
+def _steps(schedule: Schedule, shape: Shape, axis: int) -> Expression:
     counter = positions((shape[axis], *(1 for _ in shape[axis + 1 :])))
-    return load(counter.broadcast(shape)).cast("float64")
+    return load(counter.broadcast(shape)).cast(schedule.rules.widest_float)
 
 
 def _axis(

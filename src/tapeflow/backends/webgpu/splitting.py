@@ -1,0 +1,94 @@
+"""Cutting a stage into several: one that binds too many buffers, or whose sum is too deep."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tapeflow.compiler.fusion.expressions import Expression, load
+from tapeflow.compiler.fusion.stages import Contraction, Core, Reduction, Stage
+from tapeflow.compiler.fusion.views import POSITION, Buffer, View
+
+
+def buffers_of(*stages: Stage) -> set[Buffer]:
+    views = (view for stage in stages for view in (*stage.reads(), *stage.stores))
+    return {view.buffer for view in views if view.buffer.dtype != POSITION}
+
+
+def in_parts(stage: Stage, parts: int) -> tuple[Stage, Stage]:
+    """Return a stage whose first axis is the part of the terms, and one that combines the parts."""
+
+    def repeated(view: View) -> View:
+        return view.broadcast((parts, *view.shape))
+
+    core: Core
+    if isinstance(stage.core, Contraction):
+        core = stage.core._replace(a=repeated(stage.core.a), b=repeated(stage.core.b))
+        kind, dtype, divisor = "sum", "float32", 1
+    else:
+        assert isinstance(stage.core, Reduction)
+        kind, source, divisor = stage.core
+        core = Reduction(kind, source.with_views((parts, *source.shape), repeated))
+        dtype = source.dtype
+    partial = Buffer((parts, *stage.shape), dtype).whole()
+    stores = {partial: Expression("result", dtype, partial.shape)}
+    terms = load(partial.permuted((*range(1, len(partial.shape)), 0)))
+    first = replace(stage, shape=partial.shape, core=core, stores=stores)
+    return first, replace(stage, core=Reduction(kind, terms, divisor))
+
+
+def within_limit(stage: Stage, most: int) -> Iterator[Stage]:
+    """Yield stages that do the same, and each bind no more than `most` buffers."""
+    if len(buffers_of(stage)) <= most:
+        yield stage
+    elif stage.core is not None and not _is_bare(stage):
+        yield from _apart_from_epilogue(stage, most)
+    elif isinstance(stage.core, Reduction):
+        source, spill = _spilled(stage, stage.core.source)
+        yield from within_limit(spill, most)
+        yield replace(stage, core=stage.core._replace(source=source))
+    elif len(stage.stores) > 1:
+        yield from _store_by_store(stage, most)
+    else:
+        assert stage.core is None, "no core binds more buffers than any adapter allows"
+        ((target, expression),) = stage.stores.items()
+        largest = max(expression.arguments, key=lambda x: len({v.buffer for v in x.views()}))
+        stored, spill = _spilled(stage, largest)
+        arguments = tuple(stored if x is largest else x for x in expression.arguments)
+        yield from within_limit(spill, most)
+        yield from within_limit(
+            replace(stage, stores={target: expression.with_arguments(arguments)}), most
+        )
+
+
+def _is_bare(stage: Stage) -> bool:
+    return [expression.op for expression in stage.stores.values()] == ["result"]
+
+
+def _spilled(stage: Stage, expression: Expression) -> tuple[Expression, Stage]:
+    view = Buffer(expression.shape, expression.dtype).whole()
+    return load(view), Stage(stage.order, view.shape, None, {view: expression}, stage.origins)
+
+
+def _apart_from_epilogue(stage: Stage, most: int) -> Iterator[Stage]:
+    stored: dict[View, Expression] = {}
+
+    def loading(x: Expression) -> Expression:
+        if x.op != "result":
+            return x.with_arguments(tuple(map(loading, x.arguments))) if x.arguments else x
+        if not stored:
+            stored[Buffer(stage.shape, x.dtype).whole()] = x
+        return load(next(iter(stored)))
+
+    stores = {view: loading(expression) for view, expression in stage.stores.items()}
+    if stored:
+        yield from within_limit(replace(stage, stores=stored), most)
+    yield from within_limit(replace(stage, core=None, stores=stores), most)
+
+
+def _store_by_store(stage: Stage, most: int) -> Iterator[Stage]:
+    group: dict[View, Expression] = {}
+    for view, expression in stage.stores.items():
+        if group and len(buffers_of(replace(stage, stores=group | {view: expression}))) > most:
+            yield from within_limit(replace(stage, stores=group), most)
+            group = {}
+        group[view] = expression
+    yield from within_limit(replace(stage, stores=group), most)

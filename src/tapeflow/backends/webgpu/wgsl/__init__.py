@@ -1,0 +1,1 @@
+"""The generators, which write each stage as a compute shader in WGSL."""

@@ -1,0 +1,59 @@
+"""The stages in which each thread works alone: elementwise work, lookups and short sums."""
+
+import math
+from collections.abc import Sequence
+
+from tapeflow.backends.webgpu.wgsl.cursors import Cursor, Cursors, Walk, starts
+from tapeflow.backends.webgpu.wgsl.formula import epilogue_views, write_epilogue
+from tapeflow.backends.webgpu.wgsl.reduction import Team, fold, source_views
+from tapeflow.backends.webgpu.wgsl.shader import Shader
+from tapeflow.backends.webgpu.wgsl.values import Value
+from tapeflow.compiler.fusion.stages import Lookup, Pick, Reduction, Stage
+from tapeflow.compiler.fusion.views import View
+
+_THREADS = 128
+
+
+def write_items(shader: Shader, stage: Stage) -> None:
+    walk = item_walk(stage)
+    shader.launch(math.ceil(walk.count / _THREADS), _THREADS)
+    index = shader.group * _THREADS + shader.thread
+    with shader.when(index < shader.size(walk.count)):
+        write_item(shader, stage, walk.to(index, starts(shader, walked_views(stage))), walk.width)
+
+
+def walked_views(stage: Stage) -> list[View]:
+    """Return the views whose leading axes are the stage's."""
+    match stage.core:
+        case Lookup():
+            return [stage.core.origins, *stage.core.tables, *epilogue_views(stage)]
+        case Reduction():
+            return [*source_views(stage.core), *epilogue_views(stage)]
+    return epilogue_views(stage)
+
+
+def item_walk(stage: Stage, first: int = 0) -> Walk:
+    # Each element of a lookup has its own offset.
+    may_widen = not isinstance(stage.core, Lookup)
+    return Walk(stage.shape, walked_views(stage), first, may_widen=may_widen)
+
+
+def write_item(shader: Shader, stage: Stage, cursors: Cursors, width: int) -> None:
+    result = None
+    if isinstance(stage.core, Lookup):
+        result = _blended(cursors[stage.core.origins], stage.core.picks, cursors)
+    elif isinstance(stage.core, Reduction):
+        result = fold(shader, stage.core, len(stage.shape), cursors, width, Team.of_one(shader))
+    write_epilogue(shader, stage, cursors, width, result)
+
+
+def _blended(origin: Cursor, picks: Sequence[Pick], cursors: Cursors) -> Value:
+    """The first pick is blended first."""
+    if not picks:
+        return origin.load()
+    *inner, pick = picks
+    found = [_blended(origin.moved(cursors[x].load(), 1), inner, cursors) for x in pick.offsets]
+    if pick.share is None:
+        return found[0]
+    first, second = found
+    return (second - first) * cursors[pick.share].load() + first
