@@ -6,7 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tapeflow as tf
+from tapeflow.backends.native.codegen.cache import current_target
+from tapeflow.backends.native.image import compile_graph
 from tests.native.agreement import assert_agrees, fewer_examples, step_names
+from tests.native.plans import traced_graph
 from tests.native.test_properties import draw_tensor
 
 pytestmark = pytest.mark.usefixtures("vector_width")
@@ -117,7 +120,10 @@ def test_parts_move_into_a_stack_whatever_kernels_use_them():
         return sum(step.bytes_added for step in tf.profile(lambda: compiled(*inputs)).kernels)
 
     inputs = numbered(1, 16, 16, 32) % 2, tf.tensor(np.arange(16) * 5 % 13, dtype="int32")
-    assert {"TileOutput", "Lookup", "SegmentSum"} <= set(step_names(run, *inputs))
+    # An image lists the kernels inside chains too.
+    image, _ = compile_graph(traced_graph(run, *inputs), current_target(), tf.get_num_threads())
+    names = {type(kernel).__name__.removesuffix("Kernel") for kernel in image.kernels}
+    assert {"TileOutput", "Lookup", "SegmentSum"} <= names
     assert stored(run) == stored(lambda x, rows: run(x, rows, join=list))
     assert_agrees(run, *inputs, reuse_buffers=True, atol=1e-3)
 

@@ -1,6 +1,5 @@
 """The stages of a plan. Each becomes one kernel call."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from tapeflow.compiler.fusion.expressions import Expression, load, loaded_views
 from tapeflow.compiler.fusion.views import Buffer, View
-from tapeflow.core.dtypes import STORED_DTYPES, Shape
+from tapeflow.core.dtypes import Shape
 from tapeflow.core.graph import Node
 from tapeflow.core.monitoring import KernelProfile
 from tapeflow.kernels.windows import Window
@@ -132,7 +131,7 @@ class Stage:
         name = "+".join(node.kernel.kernel_name for node in self.origins)
         name = name or ("Copy" if read else "Fill")
         inputs = [buffer.shape for buffer in dict.fromkeys(view.buffer for view in read)]
-        size = sum(math.prod(v.shape) * STORED_DTYPES[v.buffer.dtype].itemsize for v in self.stores)
+        size = sum(view.nbytes for view in self.stores)
         return KernelProfile(name, 0.0, size, inputs, [v.shape for v in self.stores], True)
 
     def change_views(self, change: Callable[[View], View]) -> None:

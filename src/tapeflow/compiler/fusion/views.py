@@ -62,6 +62,10 @@ class View(NamedTuple):
         return list(zip(self.shape, self.strides, strict=True))
 
     @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * STORED_DTYPES[self.buffer.dtype].itemsize
+
+    @property
     def start(self) -> int:
         """The offset as code takes it: in bytes, or for positions the first one."""
         dtype = self.buffer.dtype

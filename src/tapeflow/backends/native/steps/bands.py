@@ -179,8 +179,11 @@ class Banding:
     def _profile(self) -> KernelProfile:
         parts = [link.step.profile for link in self.links if link.step.profile is not None]
         names = dict.fromkeys(name for part in parts for name in part.name.split("+"))
-        kept = dict.fromkeys(b for link in self.links for b in link.writes if b not in self.windows)
-        size, shapes = sum(buffer.nbytes for buffer in kept), [buffer.shape for buffer in kept]
+        # A store may fill only a part of its buffer, as of a concatenation.
+        stores = (x.view for link in self.links for x in link.footprint.accesses if x.is_store)
+        kept = [view for view in stores if view.buffer not in self.windows]
+        size = sum(view.nbytes for view in kept)
+        shapes = [buffer.shape for buffer in dict.fromkeys(view.buffer for view in kept)]
         return KernelProfile("+".join(names), 0.0, size, parts[0].input_shapes, shapes, True)
 
 
