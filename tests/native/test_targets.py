@@ -20,6 +20,7 @@ from tapeflow.backends.native.packing import Stored, packing_image
 from tapeflow.compiler.fusion.constants import Weight
 from tapeflow.core.deferred import widened
 from tapeflow.core.tensor import wrap
+from tests.native.guards import guarded
 from tests.native.plans import traced_graph
 from tests.ops.test_tables import CASES, tensors
 from tests.support import assert_close
@@ -97,7 +98,17 @@ def large_products(x):
     return few @ x, tf.matmul(few, x, False, True)
 
 
-# Between them, these need every generator.
+def integer_products(x):
+    steps, lowest = (x * 60).round().clip_by_value(-128, 127), tf.scalar(-128, "int32")
+    matrix = tf.tensor(np.arange(72 * 41).reshape(72, 41) * 37 % 256 - 128, dtype="int32")
+    return tf.run_kernel("IntegerProduct", {"x": steps, "filter": matrix, "lowest": lowest})
+
+
+def few_channels(x):
+    return tf.conv2d(tf.conv2d(x, weights(1, 1, 96, 6), 1, "same"), weights(3, 3, 6, 2), 1, "same")
+
+
+# Between them, these need every generator of a plan that assigns nothing.
 SAMPLES = {
     gradients: (2, 7, 7, 5),
     filter_gradient: (3, 20, 20, 17),
@@ -108,6 +119,8 @@ SAMPLES = {
     large_products: (520, 520),
     attention: (2, 21, 6),
     narrow_weights: (20, 256),
+    integer_products: (9, 72),
+    few_channels: (1, 9, 9, 96),
 }
 
 
@@ -146,8 +159,46 @@ def test_every_generator_matches_cpu_at_each_width(function, width, monkeypatch)
     assert_close(tf.jit(function, strict=True)(x), expected, rtol=2e-5, atol=2e-5)
 
 
+@pytest.mark.parametrize("width", runnable_targets())
+def test_patches_and_eager_products_match_numpy_at_each_width(width, monkeypatch):
+    monkeypatch.setenv("TAPEFLOW_SIMD", width)
+    tf.set_backend("native")
+    tf.set_jit_mode("always")
+    x = normal(600, 500) / 8
+    state, expected = tf.variable(x), x.numpy().astype("f8")
+    write = tf.jit(lambda row: state.assign(state.at[3].set(row)), strict=True)
+    with guarded(reuse_buffers=False):
+        for a, b in ((x[:33].transpose(), x[:33]), (x, x[:2].transpose()), (x[:2], x[:500])):
+            assert_close(a @ b, np.float32(a.numpy().astype("f8") @ b.numpy()), atol=2e-5)
+    for row in (5, 7):
+        write(x[row])
+    expected[3] = expected[7]
+    assert_close(state, np.float32(expected), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("width", runnable_targets())
+def test_a_general_plan_matches_cpu_at_each_width(width, monkeypatch):
+    monkeypatch.setenv("TAPEFLOW_SIMD", width)
+    projection, traces = weights(72, 19), []
+
+    def attend(x):
+        y = x @ projection
+        return tf.matmul(y, y, False, True).softmax() @ y, integer_products(x)
+
+    inputs = [normal(length, 72) for length in (11, 12, 13, 14, 17, 15)]
+    tf.set_backend("cpu")
+    expected = list(map(attend, inputs))
+    tf.set_backend("native")
+    compiled = tf.jit(lambda x: traces.append(None) or attend(x), strict=True)
+    assert_close(list(map(compiled, inputs)), expected, rtol=2e-5, atol=2e-5)
+    assert len(traces) == 4
+
+
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 def test_every_generator_compiles(target):
+    if target.name == "neon":
+        # Without it, integers are multiplied as floats.
+        target = target._replace(features="+dotprod")
     kernels = {RunSteps(), WorkerLoop()}
     for function, shape in SAMPLES.items():
         kernels |= kernels_for(target, traced_graph(function, normal(*shape)))
