@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import tapeflow as tf
-from tapeflow.backends.native import general, image, memory, program
+from tapeflow.backends.native import general, image, memory, program, recycling
 from tapeflow.backends.native.codegen.machine import runnable_targets
+from tapeflow.backends.native.weights import _constants
 from tapeflow.compiler import general_plan
 from tapeflow.compiler.jit import Jitted
 from tapeflow.compiler.warm_up import WarmUp
@@ -317,11 +318,11 @@ def test_a_shape_that_recurs_earns_its_own_plan_without_another_trace(lowerings,
 def test_plans_for_other_sizes_share_one_packing_of_the_weights(monkeypatch):
     for name in ("_PLAN_COST", "_NODE_COST"):
         monkeypatch.setattr(general_plan, name, 3 * general_plan._CALL_LOSS)
-    weights, before = normal(100, 192), set(memory._constants)
+    weights, before = normal(100, 192), set(_constants)
     f = tf.jit(lambda x: x @ weights)
     for n in (8, 16, 30, 31, *[8, 20, 32] * 8):
         assert_close(f(normal(n, 100)), normal(n, 100).numpy() @ weights.numpy(), atol=1e-4)
-    assert len(set(memory._constants) - before) == 1
+    assert len(set(_constants) - before) == 1
 
 
 def test_a_profile_shows_the_true_shapes():
@@ -339,7 +340,7 @@ def test_threads_may_bring_new_shapes_at_once():
 
 
 def test_plans_of_many_sizes_take_turns_in_the_largest_arena():
-    pools = [memory.arenas_for(1 << bits) for bits in (27, 29, 28, 27)]
+    pools = [recycling.arenas_for(1 << bits) for bits in (27, 29, 28, 27)]
     for pool in pools:
         owner, arena = pool.lease()
         owner.give_back(arena)

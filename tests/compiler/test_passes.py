@@ -5,8 +5,8 @@ import inspect
 import pytest
 
 import tapeflow as tf
+from tapeflow.backends.native.arena import Lifetime, lay_out
 from tapeflow.backends.native.codegen.cache import current_target
-from tapeflow.backends.native.memory import Lifetime, lay_out
 from tapeflow.backends.native.steps import describe_steps
 from tests.native.plans import traced_graph
 

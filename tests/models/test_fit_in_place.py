@@ -19,7 +19,7 @@ def _small_models_too(monkeypatch):
     monkeypatch.setattr(plan, "_SMALLEST_PROVED", 0)
     monkeypatch.setattr(postponing, "_SMALLEST_POSTPONED", 64)
     monkeypatch.setattr(loops, "_MOST_EAGER_WEIGHTS", 0)
-    monkeypatch.setattr("tapeflow.backends.native.memory._LARGEST_RECYCLED", 256)
+    monkeypatch.setattr("tapeflow.backends.native.recycling._LARGEST_RECYCLED", 256)
     tf.set_backend("native")
 
 

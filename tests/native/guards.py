@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from tapeflow.backends.native import eager, formulas, memory, products, recycling
+from tapeflow.backends.native import arena, eager, formulas, memory, products, recycling
 from tapeflow.backends.native.steps import chains
 
 GUARD = 256
@@ -27,7 +27,7 @@ def guarded(*, reuse_buffers):
     steps run in bands wherever they can, however small their buffers.
     """
     guards, layouts, inputs = [], {}, []
-    usual_layout = memory.lay_out
+    usual_layout = arena.lay_out
 
     def allocate(shape, dtype):
         size = math.prod(shape) * dtype.itemsize
@@ -51,18 +51,19 @@ def guarded(*, reuse_buffers):
         layouts["gaps"] = gaps
         return offsets, end
 
-    class Arenas(memory.Arenas):
+    class Arenas(recycling.Arenas):
         def __init__(self, size):
             super().__init__(size)
             self.gaps = layouts.pop("gaps", [])
 
-        def give_back(self, arena):
-            guards.extend(arena[0][start : start + GUARD] for start in self.gaps)
+        def give_back(self, located):
+            guards.extend(located[0][start : start + GUARD] for start in self.gaps)
 
     with pytest.MonkeyPatch.context() as patch:
-        for function in (allocate, dense, lay_out):
+        for function in (allocate, dense):
             patch.setattr(memory, function.__name__, function)
-        patch.setattr(memory, "arenas_for", Arenas)
+        patch.setattr(arena, "lay_out", lay_out)
+        patch.setattr(recycling, "arenas_for", Arenas)
         if reuse_buffers:
             patch.setattr(chains, "_LARGE_BYTES", 0)
             for name in ("_BYTE_COST", "_FREE_COST"):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tapeflow as tf
-from tapeflow.backends.native import memory
+from tapeflow.backends.native import arena
 from tapeflow.backends.native.codegen.cache import current_target
 from tapeflow.backends.native.codegen.target import TARGETS
 from tapeflow.backends.native.steps import describe_steps
@@ -85,8 +85,8 @@ SIZES = st.sampled_from([0, 640, 1 << 14, 1 << 15, 1 << 21, 1 << 22])
 
 @given(st.lists(st.tuples(SIZES, st.integers(0, 9), st.integers(0, 3)), max_size=20))
 def test_threads_never_share_a_place_between_live_buffers(buffers):
-    lifetimes = [memory.Lifetime(size, first, first + steps) for size, first, steps in buffers]
-    offsets, extent = memory.lay_out_for_threads(dict(enumerate(lifetimes)))
+    lifetimes = [arena.Lifetime(size, first, first + steps) for size, first, steps in buffers]
+    offsets, extent = arena.lay_out_for_threads(dict(enumerate(lifetimes)))
     assert all(offsets[key] + life.size <= extent for key, life in enumerate(lifetimes))
     for (i, a), (j, b) in itertools.combinations(enumerate(lifetimes), 2):
         if a.size and b.size and a.first <= b.last and b.first <= a.last:
@@ -95,6 +95,6 @@ def test_threads_never_share_a_place_between_live_buffers(buffers):
 
 def test_threads_reuse_a_small_place_only_for_its_own_size():
     sizes = [1 << 15, 1 << 14, 1 << 15, 1 << 14]
-    lifetimes = {step: memory.Lifetime(size, step, step) for step, size in enumerate(sizes)}
-    offsets, _ = memory.lay_out_for_threads(lifetimes)
+    lifetimes = {step: arena.Lifetime(size, step, step) for step, size in enumerate(sizes)}
+    offsets, _ = arena.lay_out_for_threads(lifetimes)
     assert offsets[0] == offsets[2] != offsets[1] == offsets[3]

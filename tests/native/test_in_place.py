@@ -24,7 +24,7 @@ SHAPE = (3, 37, 21)
 @pytest.fixture(autouse=True)
 def _small_variables_too(monkeypatch):
     monkeypatch.setattr(plan, "_LARGEST_COPIED", 64)
-    monkeypatch.setattr("tapeflow.backends.native.memory._LARGEST_RECYCLED", 256)
+    monkeypatch.setattr("tapeflow.backends.native.recycling._LARGEST_RECYCLED", 256)
     tf.set_backend("native")
     tf.set_jit_mode("always")
 
@@ -230,7 +230,7 @@ def test_a_tape_keeps_the_value_that_it_saved():
 
 
 def test_a_plan_that_reads_the_variable_as_a_weight_follows_it(monkeypatch):
-    monkeypatch.setattr("tapeflow.backends.native.memory._LARGEST_ALIGNED", 0)
+    monkeypatch.setattr("tapeflow.backends.native.weights._LARGEST_ALIGNED", 0)
     x, step = counter()
     read = tf.jit(lambda y: (y * x + (y @ x[0, :21]) * 0).max())
     for expected in range(2, 6):

@@ -9,7 +9,7 @@ import pytest
 
 import tapeflow as tf
 from tapeflow.backends.native import memory
-from tapeflow.backends.native.memory import Supply
+from tapeflow.backends.native.recycling import Supply
 
 HOLDERS = {
     "tensor": lambda y: y,
@@ -38,7 +38,7 @@ def test_threads_never_share_an_output():
 def test_memory_that_was_let_go_is_used_again(held, monkeypatch):
     allocate, calls = memory.allocate, []
     monkeypatch.setattr(memory, "allocate", lambda *given: calls.append(given) or allocate(*given))
-    supply, recent = Supply((4,), "float32", recycles=True), deque(maxlen=held)
+    supply, recent = Supply((4,), np.dtype("f4")), deque(maxlen=held)
     for _ in range(20):
         recent.append(supply.take())
     assert len(calls) == held + 1

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 
 import tapeflow as tf
-from tapeflow.backends.native import memory
+from tapeflow.backends.native.weights import shared_copy
 from tests.support import assert_close
 
 
@@ -39,6 +39,6 @@ def test_only_the_same_bits_are_shared():
     zeros = np.zeros(50_000, np.float32)
     other = zeros.copy()
     other[1] = -0.0
-    first, same, different = (memory.constant(x, False) for x in (zeros, zeros.copy(), other))
+    first, same, different = (shared_copy(x, False) for x in (zeros, zeros.copy(), other))
     assert first[1] == same[1] != different[1]
     assert different[0].tobytes() == other.tobytes()

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from tapeflow.backends.native import memory
+from tapeflow.backends.native import arena
 from tapeflow.backends.native.codegen.cache import Generator
 from tapeflow.backends.native.codegen.control import ControlWord
 from tapeflow.backends.native.codegen.runtime import StepWord
@@ -145,7 +145,7 @@ class _Builder:
         self._inputs, self._steps, self._outputs = set(inputs), steps, set(outputs)
         self._lifetimes = lifetimes = _lifetimes(steps)
         in_arena = {b: life for b, life in lifetimes.items() if b.is_in_arena}
-        lay_out = memory.lay_out_for_threads if threads > 1 else memory.lay_out_for_each_shape
+        lay_out = arena.lay_out_for_threads if threads > 1 else arena.lay_out_for_each_shape
         self._offsets, self.arena_bytes = lay_out(in_arena)
         outside = dict.fromkeys(b for b in (*inputs, *lifetimes, *outputs) if b not in in_arena)
         self.slots = {buffer: slot for slot, buffer in enumerate(outside, ARENA_SLOT + 1)}
@@ -242,10 +242,10 @@ def _buffers(step: AnyStep) -> Sequence[Buffer]:
     return [view.buffer for view in views if view.buffer.dtype != POSITION]
 
 
-def _lifetimes(steps: Sequence[AnyStep]) -> dict[Buffer, memory.Lifetime]:
-    lifetimes: dict[Buffer, memory.Lifetime] = {}
+def _lifetimes(steps: Sequence[AnyStep]) -> dict[Buffer, arena.Lifetime]:
+    lifetimes: dict[Buffer, arena.Lifetime] = {}
     for index, step in enumerate(steps):
         for buffer in _buffers(step):
             first = lifetimes[buffer].first if buffer in lifetimes else index
-            lifetimes[buffer] = memory.Lifetime(buffer.nbytes, first, index)
+            lifetimes[buffer] = arena.Lifetime(buffer.nbytes, first, index)
     return lifetimes

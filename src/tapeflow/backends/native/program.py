@@ -14,7 +14,7 @@ from tapeflow.backends.native import memory, pool, recycling
 from tapeflow.backends.native.codegen.cache import current_target, load
 from tapeflow.backends.native.codegen.machine import LoadedCode, runnable_targets
 from tapeflow.backends.native.image import ARENA_SLOT, HostStep, Image, StepTable, compile_graph
-from tapeflow.backends.native.memory import Located, Supply
+from tapeflow.backends.native.memory import Located
 from tapeflow.backends.native.threads import get_num_threads
 from tapeflow.backends.native.weights import packed_constants
 from tapeflow.compiler.fusion.lowering.index_checks import CHECK_INDICES
@@ -76,35 +76,32 @@ class LoadedImage:
         self._updates = [
             (y - len(image.outputs), image.outputs[y], x) for y, x in image.updates.items()
         ]
-        is_large = image.arena_bytes > memory.LARGE_ARENA
-        arenas_for = recycling.Arenas if is_large and not keeps_memory else memory.arenas_for
-        self._keeps_memory, self._arenas = keeps_memory, arenas_for(image.arena_bytes)
-        keeps_memory &= like is None
-        self._is_one_of_many = like is not None
+        is_large = image.arena_bytes > recycling.LARGE_ARENA
+        is_pooled = is_large and not keeps_memory
+        arenas_for = recycling.PooledArenas if is_pooled else recycling.arenas_for
+        self._arenas = arenas_for(image.arena_bytes)
+        self._keeps_memory, self._is_one_of_many = keeps_memory, like is not None
         self._spares: dict[int, recycling.Spares] = (
             like._spares if like else {slot: recycling.Spares() for slot in image.outputs}
         )
-        if keeps_memory and is_large:
+        if is_large and keeps_memory and like is None:
             memory.return_free_heap()
         # Code is unloaded once nothing holds it.
         self._code: list[LoadedCode] = (
             like._code if like else [load(kernel, image.target) for kernel in image.kernels]
         )
         addresses = np.array([code.address for code in self._code], np.int64)
-        recycled = set(image.outputs if keeps_memory else ())
         self._calls: list[tuple[_NativeCall | _HostCall, list[int]]] = [
             (self._host_call(work, user_kernels), expired)
             if isinstance(work, HostStep)
-            else (self._native_call(work, addresses, created, recycled), expired)
+            else (self._native_call(work, addresses, created), expired)
             for work, created, expired in image.calls
         ]
 
-    def _native_call(
-        self, steps: StepTable, addresses: Array, created: list[int], recycled: set[int]
-    ) -> _NativeCall:
+    def _native_call(self, steps: StepTable, addresses: Array, created: list[int]) -> _NativeCall:
         words = steps.words.copy()
         words[steps.relocations] = addresses[words[steps.relocations]]
-        supplies = [(x[0], self._supply(*x, x[0] in recycled)) for x in self._places(created)]
+        supplies = [(x[0], self._supply(*x)) for x in self._places(created)]
         pauses = {word: self._host_call(step, ()) for word, step in steps.pauses.items()}
         return _NativeCall(
             words,
@@ -116,12 +113,14 @@ class LoadedImage:
             steps.resume_slot,
         )
 
-    def _supply(self, slot: int, shape: Shape, dtype: str, recycles: bool) -> Callable[[], Located]:
+    def _supply(self, slot: int, shape: Shape, dtype: str) -> Callable[[], Located]:
         if not self._keeps_memory:
             return partial(recycling.allocate, shape, NUMPY_DTYPES[dtype])
-        if self._is_one_of_many and slot in self._spares:
+        if slot not in self._spares:
+            return partial(memory.allocate, shape, NUMPY_DTYPES[dtype])
+        if self._is_one_of_many:
             return partial(self._spares[slot].take, shape, NUMPY_DTYPES[dtype])
-        return Supply(shape, dtype, recycles=recycles).take
+        return recycling.Supply(shape, NUMPY_DTYPES[dtype]).take
 
     def _host_call(self, step: HostStep, user_kernels: Sequence[KernelConfig]) -> _HostCall:
         if step.user_kernel is not None:

@@ -4,18 +4,28 @@ A large weight lets go of its own array, and reads its values from the packed on
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+import mmap
+import sys
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from tapeflow.backends.native import memory
 from tapeflow.backends.native.constants import BytePanels, Panels, Unwidened
-from tapeflow.backends.native.memory import Located
+from tapeflow.backends.native.memory import BYTE, Located, address_of
 from tapeflow.compiler.fusion.constants import Constant, Literal, Weight
 from tapeflow.core.deferred import AnyArray, Deferred
-from tapeflow.core.dtypes import STORED_DTYPES, Array
+from tapeflow.core.dtypes import STORED_DTYPES, Array, Shape
 
 _PANELS = (Panels, BytePanels)
+_SMALLEST_SHARED = 1 << 14
+# A larger weight that needs no packing, such as an embedding, is read where it lies.
+_LARGEST_ALIGNED = 1 << 22
+_HUGE_PAGE = 1 << 21
+_constants: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
 
 
 def packed_constants(
@@ -27,7 +37,7 @@ def packed_constants(
     # Panels come last, so that an embedding that is tied to a product stays where look-ups read it.
     for slot, constant in sorted(constants.items(), key=lambda item: isinstance(item[1], _PANELS)):
         is_unpacked = isinstance(constant, Weight | Literal | Unwidened)
-        packed[slot] = memory.constant(np.asarray(constant.evaluate(weights)), is_unpacked)
+        packed[slot] = shared_copy(np.asarray(constant.evaluate(weights)), is_unpacked)
         if isinstance(weight := _origin(constant).evaluate(weights), Deferred):
             read = _reader(constant, packed[slot][0], weight)
             if read is not None and weight.root not in moved:
@@ -37,6 +47,37 @@ def packed_constants(
     if moved:
         memory.return_free_heap()
     return packed
+
+
+def shared_copy(array: Array, is_unpacked: bool) -> Located:
+    """Return values for machine code to read. Plans for other shapes share one copy of them."""
+    if array.nbytes < _SMALLEST_SHARED or array.dtype.hasobject:
+        return memory.aligned_copy(array)
+    if is_unpacked and array.nbytes > _LARGEST_ALIGNED and array.flags.c_contiguous:
+        return memory.dense(array)
+    copy, address = _on_huge_pages(array.shape, array.dtype)
+    copy[...] = array
+    content = copy.reshape(-1).view(BYTE)
+    key = copy.shape, copy.dtype, content[:: content.size // 256 | 1].tobytes()
+    twin = _constants.setdefault(key, copy)
+    if twin is not copy and np.array_equal(content, twin.reshape(-1).view(BYTE)):
+        return twin, address_of(twin)
+    _constants[key] = copy
+    return copy, address
+
+
+def _on_huge_pages(shape: Shape, dtype: np.dtype[Any]) -> Located:
+    """Like `memory.allocate`. With small pages, reading them takes a third longer."""
+    size = math.prod(shape) * dtype.itemsize
+    if size <= _HUGE_PAGE or sys.platform != "linux":
+        return memory.allocate(shape, dtype)
+    pages = mmap.mmap(-1, size + 2 * _HUGE_PAGE, mmap.MAP_PRIVATE)
+    skipped = -address_of(pages) % _HUGE_PAGE
+    # The last page is huge only if that wastes little. What is never touched takes no memory.
+    covered = (size + min(size // 8, _HUGE_PAGE - 1)) // _HUGE_PAGE * _HUGE_PAGE
+    with suppress(OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE, skipped, covered)
+    return np.ndarray(shape, dtype, memoryview(pages), skipped), address_of(pages) + skipped
 
 
 def _origin(constant: Constant) -> Weight | Literal:
