@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tapeflow.backends.webgpu.limits import WORD_BYTES, Limits
+from tapeflow.backends.webgpu.routines.core import Routine
 from tapeflow.backends.webgpu.row_fusion import Rows, row_fused
 from tapeflow.backends.webgpu.splitting import in_parts, within_limit
 from tapeflow.backends.webgpu.tiling import strip_for, teams_for, tile_for
@@ -67,6 +68,9 @@ def _shared_out(item: Stage | Rows, most: int) -> Iterator[_Work]:
             write = partial(write_reduction, size=teams.size, parts=parts)
         case Depthwise():
             write = partial(write_depthwise, strip=strip_for(item, item.core))
+        case Routine():
+            yield _Work([item], partial(item.core.write, stage=item))
+            return
         case _:
             yield _Work([item], partial(write_items, stage=item))
             return

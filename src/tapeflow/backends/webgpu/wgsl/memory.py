@@ -38,6 +38,10 @@ class Memory:
         loaded = self._shader.read(f"{self._name}_load{width}({offset})", self._stored, width)
         return loaded.to(self._dtype)
 
+    def load_uniform(self, offset: int) -> Value:
+        """Load a shared number between two barriers. Further barriers may depend on it."""
+        return self._shader.read(f"workgroupUniformLoad(&{self._name}[{offset}])", self._stored)
+
     def store(self, offset: Int, value: Value) -> None:
         self._stores.add(value.width)
         self._shader.line(f"{self._name}_store{value.width}({offset}, {value.to(self._stored)});")
