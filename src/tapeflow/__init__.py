@@ -300,6 +300,7 @@ _LATE_NAMES = {
     "export": "formats.tfjs.export.function",
     "export_onnx": "formats.onnx.function",
     "export_wasm": "tasks.compiling.exporting",
+    "export_webgpu": "tasks.compiling.exporting",
     "load_model": "formats.loading",
     "register_graph_op": "graphdef.registry",
     "unregister_graph_op": "graphdef.registry",
@@ -330,7 +331,7 @@ if _typing.TYPE_CHECKING:
     from tapeflow.models.graph_model import GraphModel
     from tapeflow.models.model import Model
     from tapeflow.models.sequential import Sequential
-    from tapeflow.tasks.compiling.exporting import export_wasm
+    from tapeflow.tasks.compiling.exporting import export_wasm, export_webgpu
 else:
 
     def __getattr__(name: str) -> object:
@@ -446,6 +447,7 @@ __all__ = [
     "export",
     "export_onnx",
     "export_wasm",
+    "export_webgpu",
     "eye",
     "fft",
     "fill",

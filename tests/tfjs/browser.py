@@ -22,14 +22,14 @@ CHROMIUM_FLAGS = [
 
 
 @contextmanager
-def driven_browser():
+def driven_browser(*flags):
     """Give a function that takes one of browser.mjs's actions and its arguments."""
     require_tfjs()
     if (chromium := shutil.which("chromium") or shutil.which("chromium-browser")) is None:
         _lacking("Chromium is not on the PATH")
     if not (HERE / "node_modules/playwright-core").is_dir():
         _lacking("playwright-core is not installed; `make test` does that with npm")
-    command = ["node", HERE / "browser.mjs", chromium, *CHROMIUM_FLAGS]
+    command = ["node", HERE / "browser.mjs", chromium, *CHROMIUM_FLAGS, *flags]
     with Popen(command, stdin=PIPE, stdout=PIPE, encoding="utf-8") as node:
 
         def act(*request):

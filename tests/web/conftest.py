@@ -3,7 +3,9 @@ import os
 import pytest
 
 from tapeflow.formats.web.node import node_command, node_judge
+from tests.tfjs.browser import driven_browser
 from tests.web.judge import Wasm
+from tests.web.pages import SOFTWARE_GPU, WebGpu, serving
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -17,3 +19,15 @@ def node():
 def wasm(node, tmp_path_factory):
     with node_judge(node) as judge:
         yield Wasm(judge, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with driven_browser(*SOFTWARE_GPU) as browser:
+        yield browser
+
+
+@pytest.fixture(scope="session")
+def webgpu(browser, tmp_path_factory):
+    with serving(tmp_path_factory.getbasetemp()) as origin:
+        yield WebGpu(browser, origin, tmp_path_factory)

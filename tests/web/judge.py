@@ -53,7 +53,7 @@ class Call(NamedTuple):
         return leaves
 
 
-def _planned(calls):
+def planned(calls):
     """Trace one function that makes all the calls."""
 
     def joined(*inputs):
@@ -67,13 +67,13 @@ def _planned(calls):
 
 
 def bundled(calls):
-    plan, interface = _planned(calls)
+    plan, interface = planned(calls)
     return bundle_of(laid_out([plan]), interface)
 
 
 def lacks_code(call, allowed):
     """Whether the call is refused. That must be for a kernel in `allowed`."""
-    plan, _ = _planned([call])
+    plan, _ = planned([call])
     try:
         laid_out([plan])
     except ExportError as error:
@@ -83,6 +83,9 @@ def lacks_code(call, allowed):
 
 
 class Wasm:
+    OPTIONS = {"relaxedSimd": False, "threads": 1}, {"relaxedSimd": True, "threads": 2}
+    bundled = staticmethod(bundled)
+
     def __init__(self, judge, folders):
         self.judge, self._folders = judge, folders
 
@@ -91,13 +94,13 @@ class Wasm:
         return self.judge(folder, {}, runs)
 
     def check(self, calls):
-        write_bundle(folder := self._folders.mktemp("wasm"), bundled(calls))
+        write_bundle(folder := self._folders.mktemp("calls"), self.bundled(calls))
         arrays = [x.numpy() for call in calls for x in call.inputs]
         tf.set_backend("cpu")
         expected = [call.results(call.inputs) for call in calls]
         tf.set_backend("native")
         faults = []
-        for options in ({"relaxedSimd": False, "threads": 1}, {"relaxedSimd": True, "threads": 2}):
+        for options in self.OPTIONS:
             # The second run finds what the first has left in memory.
             for results in self.judge(folder, options, [arrays, arrays]):
                 assert not isinstance(results, str), results

@@ -1,17 +1,12 @@
 """A compiled model in a real page, under a policy that allows no `eval` and no blob scripts."""
 
-import threading
-from contextlib import contextmanager
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-
 import numpy as np
 import pytest
 
 import tapeflow as tf
 from tapeflow.tasks.images.preprocessing import ImageRecipe
 from tests.support import assert_close
-from tests.tfjs.browser import driven_browser
+from tests.web.pages import serving
 from tests.web.test_pictures import noise, write_identity
 
 RECIPE = ImageRecipe((24, 20), "crop", (0, 255))
@@ -30,31 +25,8 @@ RUN = """async (address) => {
 }"""
 
 
-class Handler(SimpleHTTPRequestHandler):
-    """A page whose address ends in "?isolated" is cross-origin isolated."""
-
-    def end_headers(self):
-        self.send_header("Content-Security-Policy", "script-src 127.0.0.1:* 'wasm-unsafe-eval'")
-        self.send_header("Access-Control-Allow-Origin", "*")
-        if self.path != "/":
-            self.send_header("Cross-Origin-Opener-Policy", "same-origin")
-            self.send_header("Cross-Origin-Embedder-Policy", "require-corp")
-        super().end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-@contextmanager
-def serving(folder):
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def site(browser, tmp_path_factory):
     """Give the browser, two origins that serve one folder, and the model's result."""
     layers = [
         *(tf.layers.Conv2D(16, 3, activation="relu"), tf.layers.DepthwiseConv2D(3)),
@@ -66,7 +38,7 @@ def site(tmp_path_factory):
     PICTURE.save(folder / "picture.png")
     (folder / "index.html").write_text("<!doctype html>")
     (folder / "worker.js").write_text(f"({RUN})('./model/model.js').then(postMessage)")
-    with driven_browser() as browser, serving(folder) as origin, serving(folder) as other:
+    with serving(folder) as origin, serving(folder) as other:
         yield browser, origin, other, model.predict(X)
 
 

@@ -1,4 +1,4 @@
-"""`tapeflow convert --to wasm`."""
+"""`tapeflow convert --to wasm` and `--to webgpu`."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from tapeflow.cli.figures import byte_count
 if TYPE_CHECKING:
     from tapeflow.formats.files.recognition import FormatName
     from tapeflow.formats.request import Choices
+    from tapeflow.formats.web.bundle import Backend
     from tapeflow.formats.web.planning import Shapes
     from tapeflow.tasks.compiling import Compiled
     from tapeflow.tasks.images.in_pages import PictureOptions
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 def compile_model(
     location: str,
     out: str,
+    backend: Backend,
     shapes: Sequence[Shapes],
     packing: Packing,
     pictures: PictureOptions,
@@ -35,9 +37,11 @@ def compile_model(
 
     folder = local_path(out) if out else None
     if folder is None or folder.suffix.lower() in (".zip", ".onnx", ".keras", ".js", ".wasm"):
-        raise ValueError(f"--to wasm writes a folder, but OUT is {out!r}")
+        raise ValueError(f"--to {backend} writes a folder, but OUT is {out!r}")
     if packing.needs_repacking or packing.shard_bytes:
-        raise ValueError("--to wasm takes --quantize, but no patterns, shard size or metadata")
+        raise ValueError(
+            f"--to {backend} takes --quantize, but no patterns, shard size or metadata"
+        )
     check_folder(folder)
     quantize: Any = packing.quantize
     with terminal.progress("Compiling", 2) as advance:
@@ -45,7 +49,7 @@ def compile_model(
             model, _ = stored_model(files, choose(files.format))
         advance(1)
         try:
-            compiled = compile_for_pages(model, shapes, quantize, pictures)
+            compiled = compile_for_pages(model, shapes, quantize, pictures, backend)
         except ExportError as error:
             raise ValueError(error.cause) from error
         write_bundle(folder, compiled.files)
@@ -58,11 +62,14 @@ def compile_model(
 def as_json(folder: Path, done: Compiled) -> dict[str, Any]:
     from tapeflow.formats.web.bundle import download_bytes
 
-    code, weights = download_bytes(done.files)
+    code, weights = download_bytes(done.files, done.backend)
+    size = {"code_bytes": code, "weight_bytes": weights}
+    if done.backend == "webgpu":
+        size["fallback_code_bytes"], _ = download_bytes(done.files)
     return {
         "path": str(folder),
-        "format": "wasm",
-        "size": {"code_bytes": code, "weight_bytes": weights},
+        "format": done.backend,
+        "size": size,
         "samples": [dict(zip(done.interface.inputs, x, strict=True)) for x in done.shapes],
         "free_batch": done.interface.has_free_batch,
         "assumed": list(done.recipe.assumed) if done.recipe else [],
@@ -72,8 +79,12 @@ def as_json(folder: Path, done: Compiled) -> dict[str, Any]:
 def summary(folder: Path, done: Compiled) -> Iterator[str]:
     from tapeflow.formats.web.bundle import download_bytes
 
-    code, weights = map(byte_count, download_bytes(done.files))
+    code, weights = map(byte_count, download_bytes(done.files, done.backend))
     yield f"Wrote {folder}, of which a page downloads {code} of code and {weights} of weights."
+    if done.backend == "webgpu":
+        fallback = byte_count(download_bytes(done.files)[0])
+        yield f"Without WebGPU it runs as WebAssembly, with {fallback} of code and those weights."
+        yield "Only the WebAssembly is checked here: Node cannot run shaders."
     inputs, _, has_free_batch, *_ = done.interface
     for shapes in done.shapes:
         shown = [("any", *shape[1:]) if has_free_batch else shape for shape in shapes]

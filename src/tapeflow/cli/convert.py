@@ -22,6 +22,7 @@ from tapeflow.cli.sample_options import ShapeOption, shape_choices, sizing_from
 
 if TYPE_CHECKING:
     from tapeflow.formats.tfjs.quantization import Quantization
+    from tapeflow.formats.web.bundle import Backend
     from tapeflow.tasks.comparison import Difference
     from tapeflow.tasks.conversion import Conversion, Format
 
@@ -39,6 +40,7 @@ class _Format(StrEnum):
     ONNX = "onnx"
     KERAS = "keras"
     WASM = "wasm"
+    WEBGPU = "webgpu"
 
 
 class _Quantization(StrEnum):
@@ -60,7 +62,8 @@ def convert(
         _Format | None,
         typer.Option(
             help="By default, what OUT's suffix says; or layers if TensorFlow.js computes those "
-            "rightly, and else graph. wasm compiles it for browsers, with no runtime."
+            "rightly, and else graph. wasm compiles it for browsers, with no runtime, and "
+            "webgpu also for their GPUs."
         ),
     ] = None,
     quantize: Annotated[
@@ -76,8 +79,8 @@ def convert(
 ) -> None:
     """Rewrite a model for browsers, ONNX or Keras, and check the result against the original.
 
-    With --to wasm, --shape fixes the sizes, and may be repeated for several. --size, --resize,
-    --range and --normalize say how a page's pictures are prepared.
+    With --to wasm or webgpu, --shape fixes the sizes, and may be repeated for several. --size,
+    --resize, --range and --normalize say how a page's pictures are prepared.
 
     Otherwise --size and --shape only size the check's inputs: free sizes stay free.
     """
@@ -91,16 +94,16 @@ def convert(
     )
     choose = partial(converter_flags.choices, flags)
     pictures = picture_options(size, resize, pixel_range, normalize)
-    if to is _Format.WASM:
+    if to in (_Format.WASM, _Format.WEBGPU):
         from tapeflow.tasks.compiling import UNCHECKED
 
         folder, made = compiled.compile_model(
-            model, out, shape_choices(shape), packing, pictures, choose
+            model, out, cast("Backend", to.value), shape_choices(shape), packing, pictures, choose
         )
         report, lines = compiled.as_json(folder, made), compiled.summary(folder, made)
         differences, runner, unchecked = made.differences, "Node", UNCHECKED
     elif resize or pixel_range or normalize:
-        raise ValueError("--resize, --range and --normalize are for --to wasm")
+        raise ValueError("--resize, --range and --normalize are for --to wasm and --to webgpu")
     else:
         with terminal.progress("Converting", STEPS) as advance:
             done = convert_model(

@@ -3,9 +3,11 @@
 import base64
 import hashlib
 import json
+import re
+import zlib
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tapeflow.backends.native.codegen import wasm
 from tapeflow.backends.native.codegen.bands import WINDOW_BYTES
@@ -15,10 +17,14 @@ from tapeflow.compiler.static import StaticGraph
 from tapeflow.core.dtypes import Shape
 from tapeflow.formats.files.fields import Json
 from tapeflow.formats.web import linking
+from tapeflow.formats.web.gpu_linking import GpuProgram
 from tapeflow.layers.symbolic import OpenShape
+
+Backend = Literal["wasm", "webgpu"]
 
 SCRIPT, TYPES, WORKER = "model.js", "model.d.ts", "model-worker.js"
 MODULES = {"model.wasm": WASM, "model-relaxed.wasm": WASM_RELAXED}
+SHADERS = "model-webgpu.bin"
 FIRST_LINE = "// Written by tapeflow. Convert the model again rather than edit this file.\n"
 # Some static hosts take no file over 25 MB.
 SHARD_BYTES = 24_000_000
@@ -26,6 +32,7 @@ SHARD_BYTES = 24_000_000
 _TUNED_THREADS = 2
 _STAMP_BYTES = 8
 _STACK_BYTES = 1 << 19
+_WASM_ONLY_TYPES = "export type Backend = 'wasm';\n"
 ARRAYS = {"float32": "Float32Array", "int32": "Int32Array", "bool": "Uint8Array"}
 
 
@@ -46,31 +53,35 @@ def shard_name(number: int) -> str:
 
 
 class Layout(NamedTuple):
-    """Plans, each for other shapes, with their places in one memory."""
+    """Plans, each for other shapes, with their places in one memory, and maybe on a GPU."""
 
     plans: Sequence[StaticGraph]
     images: Sequence[Image]
     linked: linking.Linked
+    gpu: GpuProgram | None
 
 
-def laid_out(plans: Sequence[StaticGraph]) -> Layout:
+def laid_out(plans: Sequence[StaticGraph], backend: Backend = "wasm") -> Layout:
     """Raise if a kernel has no generated code, or if the plans need too much memory."""
     images = [compile_graph(plan.graph, WASM, _TUNED_THREADS)[0] for plan in plans]
     weights = [[x._array() for x in plan.weights] for plan in plans]
-    return Layout(plans, images, linking.link(images, weights))
+    gpu = GpuProgram([plan.graph for plan in plans], weights) if backend == "webgpu" else None
+    return Layout(plans, images, linking.link(images, weights, gpu.digests if gpu else ()), gpu)
 
 
 def bundle_of(layout: Layout, interface: Interface) -> dict[str, bytes]:
     """Return the files by name, the script last."""
-    plans, images, linked = layout
+    plans, images, linked, gpu = layout
     codes = [wasm.compile_module(linked.kernels, target) for target in MODULES.values()]
-    weights = b"".join(linked.weights)
+    shaders = _gpu_code(layout, gpu) if gpu else b""
+    weights = b"".join(x.content for x in linked.weights.values())
     # Each file holds it, so that a cache cannot mix the files of two conversions.
     digest = hashlib.sha256(weights)
-    digest.update(b"".join([linked.tables, *codes]))
+    digest.update(b"".join([linked.tables, *codes, shaders]))
     stamp = digest.digest()[:_STAMP_BYTES]
     tables = wasm.custom_section(b"tables", linked.tables) + wasm.custom_section(b"stamp", stamp)
     modules = {name: code + tables for name, code in zip(MODULES, codes, strict=True)}
+    modules |= {SHADERS: shaders + stamp} if gpu else {}
     shards = {
         shard_name(number): weights[start : start + SHARD_BYTES] + stamp
         for number, start in enumerate(range(0, len(weights), SHARD_BYTES))
@@ -106,10 +117,21 @@ def bundle_of(layout: Layout, interface: Interface) -> dict[str, bytes]:
     return {**shards, **modules, **{name: text.encode() for name, text in texts.items()}}
 
 
-def download_bytes(files: Mapping[str, bytes]) -> tuple[int, int]:
+def download_bytes(files: Mapping[str, bytes], backend: Backend = "wasm") -> tuple[int, int]:
     """Return how much code a page gets, at most, and how many weights."""
-    code = len(files[SCRIPT]) + len(files[WORKER]) + max(len(files[name]) for name in MODULES)
-    return code, sum(len(content) for name, content in files.items() if name.endswith(".bin"))
+    sizes = {name: len(content) for name, content in files.items()}
+    code = sizes[WORKER] + max(sizes[x] for x in MODULES) if backend == "wasm" else sizes[SHADERS]
+    weights = sum(size for name, size in sizes.items() if name.endswith(".bin") and name != SHADERS)
+    return sizes[SCRIPT] + code, weights
+
+
+def _gpu_code(layout: Layout, gpu: GpuProgram) -> bytes:
+    """Shaders repeat one another, and few hosts would compress them."""
+    program = gpu.described(layout.linked.weights) | {
+        "plans": list(map(_described, layout.plans, layout.images, gpu.plans)),
+        "state": [x.dtype for x in layout.plans[0].state],
+    }
+    return zlib.compress(json.dumps(program, separators=(",", ":")).encode(), 9)
 
 
 def _described(plan: StaticGraph, image: Image, linked: Json) -> Json:
@@ -152,10 +174,12 @@ def _script(manifest: Json) -> str:
     addresses = "".join(
         f"  '{name}': () => new URL('./{name}', import.meta.url),\n" for name in manifest["sizes"]
     )
-    parts = ["loading.js", "threads.js", "inputs.js", "running.js"]
+    parts = ["loading.js", "inputs.js", "running.js", "wasm.js", "threads.js"]
     parts += ["pictures.js"] if manifest["picture"] else []
+    parts += ["webgpu.js", "widening.js", "either.js"] if _has_gpu(manifest) else ["wasm_only.js"]
     header = f"const manifest = {_literal(manifest)};\nconst addresses = {{\n{addresses}}};\n"
-    return "\n".join([FIRST_LINE + header, *map(_source, parts)])
+    code = (re.sub(r"(?m)^ *//.*\n+", "", _source(name)) for name in parts)
+    return "\n".join([FIRST_LINE + header, *code])
 
 
 def _types(manifest: Json) -> str:
@@ -171,8 +195,13 @@ def _types(manifest: Json) -> str:
         f"{FIRST_LINE}export interface Inputs {{\n{members('inputs', given)}}}\n\n"
         f"export interface Outputs {{\n{members('outputs', 'Tensor<{}>')}}}\n\n"
         f"export type Given = Inputs{only if len(manifest['inputs']) == 1 else ''};\n\n"
+        f"{_source('webgpu.d.ts') if _has_gpu(manifest) else _WASM_ONLY_TYPES}\n"
         f"{_source('model.d.ts')}"
     )
+
+
+def _has_gpu(manifest: Json) -> bool:
+    return SHADERS in manifest["sizes"]
 
 
 def _literal(value: object) -> str:

@@ -6,7 +6,15 @@ from pathlib import Path
 
 from tapeflow.core.atomic_write import AtomicWrite
 from tapeflow.core.write_turns import turn_to_write
-from tapeflow.formats.web.bundle import FIRST_LINE, MODULES, SCRIPT, TYPES, WORKER, shard_name
+from tapeflow.formats.web.bundle import (
+    FIRST_LINE,
+    MODULES,
+    SCRIPT,
+    SHADERS,
+    TYPES,
+    WORKER,
+    shard_name,
+)
 
 # Node reads a .js file as the nearest of these says.
 _PACKAGE, _AS_MODULES = "package.json", b'{ "type": "module" }\n'
@@ -18,8 +26,8 @@ def check_folder(folder: Path) -> None:
         raise ValueError(f"{folder} is a file, but a compiled model needs a folder")
     script = folder / SCRIPT
     if not (script.is_file() and script.read_bytes().startswith(FIRST_LINE.strip().encode())):
-        for path in (folder / name for name in (SCRIPT, TYPES, WORKER, *MODULES, shard_name(0))):
-            if path.exists():
+        for name in (SCRIPT, TYPES, WORKER, *MODULES, SHADERS, shard_name(0)):
+            if (path := folder / name).exists():
                 raise ValueError(f"{path} is not tapeflow's, and would be replaced; move it first")
 
 
@@ -34,6 +42,7 @@ def write_bundle(folder: Path, files: Mapping[str, bytes]) -> None:
             for name, content in files.items():
                 with write.replace(folder / name) as file:
                     file.write(content)
-        for shard in takewhile(Path.exists, (folder / shard_name(n) for n in count())):
-            if shard.name not in files:
-                discard(shard)
+        shards = takewhile(Path.exists, (folder / shard_name(n) for n in count()))
+        for path in (*shards, folder / SHADERS):
+            if path.name not in files and path.exists():
+                discard(path)

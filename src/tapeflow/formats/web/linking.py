@@ -7,7 +7,7 @@ plans and downloads take turns, and the step tables. The loader adds each thread
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,8 +38,8 @@ _Key = tuple[bytes, Constant]
 
 class Linked(NamedTuple):
     kernels: list[Generator]
-    # The weights in the order of their download, each once.
-    weights: list[bytes]
+    # The weights by their digests, in the order of their download.
+    weights: dict[bytes, Stored]
     # The step tables and the tables of base addresses, which belong at `tables_address`.
     tables: bytes
     tables_address: int
@@ -49,8 +49,13 @@ class Linked(NamedTuple):
     plans: list[Json]
 
 
-def link(images: Sequence[Image], weights: Sequence[Sequence[Array]]) -> Linked:
-    """`weights` has those of each image. Equal ones are shared, and so are equal packings."""
+def link(
+    images: Sequence[Image], weights: Sequence[Sequence[Array]], unpacked: Collection[bytes] = ()
+) -> Linked:
+    """`weights` has those of each image. Equal ones are shared, and so are equal packings.
+
+    The weights whose digests are in `unpacked` also serve a GPU, so none of them is packed ahead.
+    """
     arrays: dict[bytes, Array] = {}
     constants = [_constants_of(*pair, arrays) for pair in zip(images, weights, strict=True)]
     # By weight, the address of each constant that is made from it.
@@ -64,21 +69,25 @@ def link(images: Sequence[Image], weights: Sequence[Sequence[Array]]) -> Linked:
         _Placed(image, {slot: addresses[digest][x] for slot, (digest, x) in keys.items()}, end)
         for image, keys in zip(images, constants, strict=True)
     ]
-    contents, packings = [], []
+    downloads, packings = {}, []
     for digest, made in addresses.items():
-        stored, recipes = _download_for(arrays[digest], list(made))
+        stored, recipes = _download_for(arrays[digest], list(made), digest not in unpacked)
         image = packing_image(stored, recipes, images[0].target)
-        contents.append(stored.content)
+        downloads[digest] = stored
         packings.append(_Placed(image, dict(zip(image.outputs, made.values(), strict=True)), end))
     tables = _Tables(max(x.end for x in (*placed, *packings)))
     plans, pieces = list(map(tables.add_plan, placed)), list[int]()
-    for content, packing in zip(contents, map(tables.add_plan, packings), strict=True):
+    for stored, packing in zip(downloads.values(), map(tables.add_plan, packings), strict=True):
         steps = packing["calls"][0]["steps"] if packing["calls"] else 0
-        pieces += len(content), packing["inputs"][0], steps, packing["bases"]
+        pieces += len(stored.content), packing["inputs"][0], steps, packing["bases"]
     pieces_address = tables.add(pieces)
     return Linked(
-        list(tables.kernels), contents, tables.content(), tables.start, pieces_address, plans
+        list(tables.kernels), downloads, tables.content(), tables.start, pieces_address, plans
     )
+
+
+def digest_of(array: Array) -> bytes:
+    return hashlib.sha256(np.ascontiguousarray(array).data).digest() + array.dtype.char.encode()
 
 
 def _constants_of(
@@ -90,7 +99,7 @@ def _constants_of(
         if slot.constant is not None and _bytes_for(slot):
             root, constant = _from_first_weight(slot.constant)
             array = np.ascontiguousarray(root.evaluate(weights))
-            digest = hashlib.sha256(array.data).digest() + array.dtype.char.encode()
+            digest = digest_of(array)
             arrays[digest], keys[number] = array, (digest, constant)
     return keys
 
@@ -103,10 +112,13 @@ def _from_first_weight(constant: Constant) -> tuple[Constant, Constant]:
     return root, type(constant)(*(source, *constant[1:]))
 
 
-def _download_for(weight: Array, recipes: list[Constant]) -> tuple[Stored, list[Constant]]:
+def _download_for(
+    weight: Array, recipes: list[Constant], may_pack: bool
+) -> tuple[Stored, list[Constant]]:
     """A weight that is used in one form comes in that form, unless it would be larger."""
     if (
-        len(recipes) == 1
+        may_pack
+        and len(recipes) == 1
         and (packed := np.asarray(recipes[0].evaluate([weight]))).size <= weight.size
     ):
         return Stored.of(packed), [_AS_IT_IS]

@@ -10,7 +10,7 @@ from tapeflow.core.dtypes import Shape
 from tapeflow.formats.export.refusal import ExportError
 from tapeflow.formats.export.subject import Subject
 from tapeflow.formats.web import planning
-from tapeflow.formats.web.bundle import Interface, bundle_of, laid_out
+from tapeflow.formats.web.bundle import Backend, Interface, bundle_of, laid_out
 from tapeflow.formats.web.node import OLDEST_NODE, node_command, node_judge
 from tapeflow.models.graph_model import GraphModel
 from tapeflow.models.model import Model
@@ -27,6 +27,7 @@ UNCHECKED = (
 
 class Compiled(NamedTuple):
     files: dict[str, bytes]
+    backend: Backend
     interface: Interface
     # For each plan, those of its inputs.
     shapes: list[list[Shape]]
@@ -40,6 +41,7 @@ def compile_for_pages(
     choices: Sequence[planning.Shapes] = (),
     quantize: planning.Quantization | None = None,
     pictures: PictureOptions = PictureOptions(),  # noqa: B008
+    backend: Backend = "wasm",
 ) -> Compiled:
     if quantize not in (None, *get_args(planning.Quantization)):
         raise ExportError(f"compiled weights can be 'float16' or 'uint8', but not {quantize!r}")
@@ -50,7 +52,7 @@ def compile_for_pages(
         exact, names = planning.traced_alike(job.subject, job.shapes)
         plans = [planning.with_quantized(plan, quantize) for plan in exact]
         # What is too large is refused here, before anything runs it.
-        layout = laid_out(list(map(planning.optimized, plans)))
+        layout = laid_out(list(map(planning.optimized, plans)), backend)
         interface = job.interface(names)
         files = bundle_of(layout, interface)
         differences = None
@@ -58,4 +60,4 @@ def compile_for_pages(
             with node_judge(command) as judge, tempfile.TemporaryDirectory() as scratch:
                 check = Check(job, names, judge, Path(scratch))
                 differences = check.differences(files, exact, plans)
-    return Compiled(files, interface, job.shapes, job.recipe, differences)
+    return Compiled(files, backend, interface, job.shapes, job.recipe, differences)

@@ -1,4 +1,4 @@
-"""`tf.export_wasm`."""
+"""`tf.export_wasm` and `tf.export_webgpu`."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -11,8 +11,9 @@ from tapeflow.core.dtypes import Shape
 from tapeflow.core.user_warnings import warn_user
 from tapeflow.formats.export.functions import subject_of_function
 from tapeflow.formats.export.refusal import ExportError
+from tapeflow.formats.web.bundle import Backend
 from tapeflow.formats.web.folder import check_folder, write_bundle
-from tapeflow.formats.web.planning import ANY_INPUT, Shapes
+from tapeflow.formats.web.planning import ANY_INPUT, Quantization, Shapes
 from tapeflow.models.graph_model import GraphModel
 from tapeflow.models.model import Model
 from tapeflow.tasks.compiling import UNCHECKED, compile_for_pages
@@ -49,15 +50,50 @@ def export_wasm(
         pixel_range: What black and white become in such a picture.
         normalize: A mean and a std for its pixels from 0 to 1, each a number or one per channel.
     """
+    _export("wasm", model, path, example_inputs, shapes, quantize, resize, pixel_range, normalize)
+
+
+def export_webgpu(
+    model: Model | GraphModel | Callable[..., Any],
+    path: str | os.PathLike[str],
+    example_inputs: Any = None,
+    *,
+    shapes: Any = None,
+    quantize: Literal["float16", "uint8"] | None = None,
+    resize: Literal["crop", "stretch", "pad"] | None = None,
+    pixel_range: tuple[float, float] | None = None,
+    normalize: tuple[Any, Any] | None = None,
+) -> None:
+    """Compile a model or a function to WebGPU's shaders, with WebAssembly to fall back on.
+
+    The arguments and the `model.js` are those of `tf.export_wasm`. Converting needs no GPU, so
+    only the WebAssembly is run against Python. A ValueError also names a kernel that has no
+    shader, such as a `while_loop`, and a tensor that is too large for some GPUs.
+    """
+    _export("webgpu", model, path, example_inputs, shapes, quantize, resize, pixel_range, normalize)
+
+
+def _export(
+    backend: Backend,
+    model: Model | GraphModel | Callable[..., Any],
+    path: str | os.PathLike[str],
+    example_inputs: Any,
+    shapes: Any,
+    quantize: Quantization | None,
+    resize: Literal["crop", "stretch", "pad"] | None,
+    pixel_range: tuple[float, float] | None,
+    normalize: tuple[Any, Any] | None,
+) -> None:
+    caller = f"export_{backend}"
     if not callable(model):
-        raise TypeError(f"export_wasm: expected a model or a function, got {type(model).__name__}")
+        raise TypeError(f"{caller}: expected a model or a function, got {type(model).__name__}")
     if not isinstance(path, str | os.PathLike) or "://" in os.fspath(path):
-        raise TypeError(f"export_wasm: path must name a folder on disk, got {path!r}")
+        raise TypeError(f"{caller}: path must name a folder on disk, got {path!r}")
     if resize not in (None, "crop", "stretch", "pad"):
-        raise ValueError(f"export_wasm: resize must be 'crop', 'stretch' or 'pad', got {resize!r}")
+        raise ValueError(f"{caller}: resize must be 'crop', 'stretch' or 'pad', got {resize!r}")
     is_model = isinstance(model, Model | GraphModel)
     if is_model == (example_inputs is not None):
-        raise TypeError("export_wasm: a function needs example_inputs, and a model takes shapes")
+        raise TypeError(f"{caller}: a function needs example_inputs, and a model takes shapes")
     pictures = PictureOptions(
         None,
         resize,
@@ -65,17 +101,17 @@ def export_wasm(
         normalize and checked_normalization(*(np.ravel(x).tolist() for x in normalize)),
     )
     if any(pictures) and not is_model:
-        raise TypeError("export_wasm: only a model takes pictures, and this is a function")
+        raise TypeError(f"{caller}: only a model takes pictures, and this is a function")
     check_folder(folder := Path(path).expanduser())
     source: Any = model if is_model else subject_of_function(model, example_inputs)
     try:
-        compiled = compile_for_pages(source, _listed(shapes), quantize, pictures)
+        compiled = compile_for_pages(source, _listed(shapes), quantize, pictures, backend)
     except ExportError as error:
-        error.caller = "export_wasm"
+        error.caller = caller
         raise
     write_bundle(folder, compiled.files)
     if compiled.differences is None:
-        warn_user(f"export_wasm: {UNCHECKED}")
+        warn_user(f"{caller}: {UNCHECKED}")
 
 
 def _listed(shapes: Any) -> list[Shapes]:

@@ -40,7 +40,7 @@ export interface Model {
   readonly inputs: End[];
   readonly outputs: End[];
   readonly labels: string[] | null;
-  readonly backend: 'wasm';
+  readonly backend: Backend;
   readonly threads: number;
   readonly relaxedSimd: boolean;
   /** Takes the inputs by name, or the only one as it is. A wrong one leaves the model usable. */

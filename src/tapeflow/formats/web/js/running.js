@@ -1,7 +1,7 @@
 // Running: inputs are copied in, the plan for their shapes runs, and outputs are copied out.
 
-function modelOf(buffer, runSteps, pool, relaxedSimd) {
-  let machine = { buffer, runSteps, pool };
+// A machine is a backend with the model loaded: its `facts`, its `run` and its `stop`.
+function modelOf(machine) {
   // The bytes of the variables that the model assigns, such as a stateful layer's.
   let state = manifest.state.map(bytesOf);
   const copyOf = (ends) => ends.map((end) => ({ ...end, shape: [...end.shape] }));
@@ -9,25 +9,18 @@ function modelOf(buffer, runSteps, pool, relaxedSimd) {
     inputs: copyOf(manifest.inputs),
     outputs: copyOf(manifest.outputs),
     labels: manifest.labels && [...manifest.labels],
-    backend: 'wasm',
-    threads: pool.threads,
-    relaxedSimd,
-    // Nothing in it waits, so calls never overlap.
+    ...machine.facts,
     async run(given) {
       if (!machine) throw new Error('run: the model has been disposed of');
       const inputs = checkedInputs(given);
-      const plan = planFor(inputs);
-      const bytesAt = (address, { length }) => new Uint8Array(machine.buffer, address, length);
-      state.forEach((bytes, index) => bytesAt(plan.state[index][0], bytes).set(bytes));
-      const outputs = (manifest.hasFreeBatch ? runInBatches : runOnce)(machine, plan, inputs);
-      state.forEach((bytes, index) => bytes.set(bytesAt(plan.state[index][1], bytes)));
+      const outputs = await machine.run(planFor(inputs), inputs, state);
       return Object.fromEntries(manifest.outputs.map(({ name }, index) => [name, outputs[index]]));
     },
     reset() {
       state = manifest.state.map(bytesOf);
     },
     dispose() {
-      machine?.pool.stop();
+      machine?.stop();
       machine = undefined;
     },
   };
@@ -37,74 +30,62 @@ function bytesOf(base64) {
   return Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
 }
 
-function viewOf({ buffer }, { dtype, address, shape }) {
-  return new ARRAYS[dtype](buffer, address, sizeOf(shape));
+// A run is so many `calls` of a plan. `feed` comes before each, and `collect` adds to `outputs`
+// after it. Both are given a function that returns the values at one of the plan's places.
+const callsFor = manifest.hasFreeBatch ? inBatches : atOnce;
+
+function atOnce(plan, inputs) {
+  const outputs = [];
+  const feed = (view) => plan.inputs.forEach((place, index) => view(place).set(inputs[index].data));
+  const collect = (view) => outputs.push(...plan.outputs.map((place) => outputAt(view, place)));
+  return { calls: 1, feed, collect, outputs };
 }
 
-function runOnce(machine, plan, inputs) {
-  plan.inputs.forEach((place, index) => viewOf(machine, place).set(inputs[index].data));
-  runPlan(machine, plan);
-  return plan.outputs.map((place) => {
-    const values = viewOf(machine, place);
-    if (!place.openShape) return { data: values.slice(), shape: [...place.shape] };
-    const shape = [...new Int32Array(machine.buffer, place.shapeAddress, place.shape.length)];
-    return { data: trimmed(values, place.shape, shape), shape };
-  });
+function outputAt(view, place) {
+  const { dtype, shape: bounds, shapeAddress: address } = place;
+  if (!place.openShape) return { data: new ARRAYS[dtype](view(place)), shape: [...bounds] };
+  const shape = [...view({ dtype: 'int32', address, shape: [bounds.length] })];
+  return { data: trimmed(view(place), place, shape), shape };
 }
 
-function runInBatches(machine, plan, inputs) {
+function inBatches(plan, inputs) {
   const [count] = inputs[0].shape;
   const [batch] = plan.inputs[0].shape;
   const outputs = plan.outputs.map(({ dtype, shape: [, ...rest] }) => ({
     data: new ARRAYS[dtype](count * sizeOf(rest)),
     shape: [count, ...rest],
   }));
-  for (let first = 0; first < count; first += batch) {
+  function feed(view, call) {
     plan.inputs.forEach((place, index) => {
-      const [target, size] = [viewOf(machine, place), sizeOf(place.shape) / batch];
+      const [target, size] = [view(place), sizeOf(place.shape) / batch];
       // A last batch that is short is filled up with its last sample.
       for (let sample = 0; sample < batch; sample++) {
-        const start = Math.min(first + sample, count - 1) * size;
+        const start = Math.min(call * batch + sample, count - 1) * size;
         target.set(inputs[index].data.subarray(start, start + size), sample * size);
       }
     });
-    runPlan(machine, plan);
+  }
+  function collect(view, call) {
     plan.outputs.forEach((place, index) => {
-      const size = sizeOf(place.shape) / batch;
-      const values = viewOf(machine, place).subarray(0, (count - first) * size);
-      outputs[index].data.set(values, first * size);
+      const [first, size] = [call * batch, sizeOf(place.shape) / batch];
+      outputs[index].data.set(view(place).subarray(0, (count - first) * size), first * size);
     });
   }
-  return outputs;
+  return { calls: Math.ceil(count / batch), feed, collect, outputs };
 }
 
-function runPlan(machine, { bases, calls, keys }) {
-  const { buffer, runSteps, pool } = machine;
-  const table = new Int32Array(buffer, bases);
-  for (const key of keys) {
-    const words = viewOf(machine, key);
-    words.set(words.map(() => Math.random() * 2 ** 32));
-  }
-  const checkIndices = ({ report, message }) => {
-    const found = new Int32Array(buffer, table[report]);
-    if (!found[0]) return;
-    throw new RangeError(`run: ${message.replace(/\{(\d+)\}/g, (_, n) => found[+n + 1])}`);
-  };
-  for (const { check, steps, isParallel, resume, checks } of calls) {
-    if (check) checkIndices(check);
-    // A loop returns now and then, and leaves the address to go on from.
-    for (let address = steps; address; ) {
-      runSteps(address, bases, isParallel ? pool.wake() : 0);
-      if (!resume) break;
-      [address, table[resume]] = [table[resume], 0];
-      if (checks[address]) checkIndices(checks[address]);
-    }
-  }
+function drawKeys(view, { keys }) {
+  for (const words of keys.map(view)) words.set(words.map(() => Math.random() * 2 ** 32));
+}
+
+function checkIndices(report, message) {
+  if (!report[0]) return;
+  throw new RangeError(`run: ${message.replace(/\{(\d+)\}/g, (_, n) => report[+n + 1])}`);
 }
 
 // Copy the corner of `shape` out of an array that is padded to `bounds`.
-function trimmed(padded, bounds, shape) {
-  const data = new padded.constructor(sizeOf(shape));
+function trimmed(padded, { dtype, shape: bounds }, shape) {
+  const data = new ARRAYS[dtype](sizeOf(shape));
   const width = shape.at(-1);
   for (let row = 0; row * width < data.length; row++) {
     let [start, rest] = [0, row];

@@ -7,9 +7,6 @@ const THREADS_WORD = 0;
 const CALLS_WORD = 2;
 
 function threadCount(wanted) {
-  if (wanted !== undefined && !(Number.isInteger(wanted) && wanted >= 1)) {
-    throw new RangeError(`load: threads must be a whole number, 1 or more, but is ${wanted}`);
-  }
   const canShare = node || (globalThis.crossOriginIsolated && globalThis.Worker);
   const isWorthIt = manifest.plans.some(({ calls }) => calls.some((call) => call.isParallel));
   if (!canShare || !isWorthIt) return 1;
