@@ -91,3 +91,13 @@ def test_native_is_the_default_and_loads_llvm_only_on_need():
         print(tf.get_backend(), "llvmlite" in sys.modules, "rich" in sys.modules)
     """
     assert run_python(script) == "native False False"
+
+
+def test_importing_loads_no_slow_module_that_numpy_does_without():
+    script = """
+        import sys, numpy
+        before = set(sys.modules)
+        import tapeflow
+        print(sorted({"hashlib", "pathlib", "urllib.parse"} & sys.modules.keys() - before))
+    """
+    assert run_python(script) == "[]"

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tapeflow as tf
-from tapeflow.backends.native.threads import cpu_quota
+from tapeflow.backends.native.quota import cpu_quota
 from tests.support import assert_close, run_python
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")

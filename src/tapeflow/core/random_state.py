@@ -1,6 +1,5 @@
 """The process's random state: a seed and a count of the keys drawn from it."""
 
-import hashlib
 import itertools
 import os
 import threading
@@ -80,6 +79,9 @@ def _next_key() -> Tensor:
 
 
 def _key(seed: float, count: int) -> Tensor:
+    # On first need, as it loads OpenSSL.
+    import hashlib
+
     digest = hashlib.blake2s(f"{seed} {count}".encode(), digest_size=8).digest()
     return wrap(np.frombuffer(digest, np.int32))
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from tapeflow.core.context import listeners
@@ -35,6 +34,8 @@ class Obstacle(NamedTuple):
         return cls(reason, line.filename, line.number)
 
     def __str__(self) -> str:
+        from pathlib import Path
+
         # Under a command, no line is the user's.
         is_command = "typer" in Path(self.filename).parent.parts[-2:]
         return self.reason if is_command else f"{self.reason} ({self.filename}, line {self.line})"

@@ -1,15 +1,12 @@
 """How many threads the native backend uses."""
 
-import contextlib
 import math
 import os
 from functools import cache
-from pathlib import Path
 
 from tapeflow.kernels.checks import integer
 
 _MOST_THREADS = 1024
-_CGROUPS = Path("/sys/fs/cgroup")
 _chosen: int | None = None
 
 
@@ -34,32 +31,13 @@ def get_num_threads() -> int:
 
 @cache
 def default_count() -> int:
+    # On first need, as pathlib would make importing tapeflow a twentieth slower.
+    from tapeflow.backends.native.quota import own_quota
+
     if text := os.environ.get("TAPEFLOW_NUM_THREADS"):
         return _checked("TAPEFLOW_NUM_THREADS", int(text) if text.strip().isdigit() else text)
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, math.floor(min(allowed or 1, cpu_quota(_CGROUPS, _own_cgroup()))))
-
-
-def cpu_quota(root: Path, group: str) -> float:
-    """Return the CPUs' worth of time that a control group and its parents allow."""
-    quota = math.inf
-    for folder in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
-        with contextlib.suppress(OSError, ValueError):
-            allowed, period = (root / folder / "cpu.max").read_text().split()
-            quota = min(quota, int(allowed) / int(period))
-    with contextlib.suppress(OSError, ValueError):
-        files = (root / "cpu" / f"cpu.cfs_{name}_us" for name in ("quota", "period"))
-        share, whole = (int(file.read_text()) for file in files)
-        quota = min(quota, share / whole) if share > 0 else quota
-    return quota
-
-
-def _own_cgroup() -> str:
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            if line.startswith("0::"):
-                return line.removeprefix("0::")
-    return "/"
+    return max(1, math.floor(min(allowed or 1, own_quota())))
 
 
 def _checked(name: str, count: int | str) -> int:
