@@ -71,9 +71,13 @@ def sizes(shader: Shader, *numbers: int) -> list[Value]:
     return [shader.constant(number, "int32") for number in numbers]
 
 
-def each_thread(shader: Shader, count: int) -> Iterator[Value]:
-    """Launch `count` threads that each work alone. Yield once, with a thread's number."""
+def lone_thread(shader: Shader, count: int) -> Value:
+    """Launch `count` threads that meet at no barrier, and return a thread's number."""
     shader.launch(math.ceil(count / THREADS), THREADS)
     index = shader.group * THREADS + shader.thread
-    with shader.when(index < shader.size(count)):
-        yield index
+    shader.line(f"if ({index} >= {shader.size(count)}) {{ return; }}")
+    return index
+
+
+def leave_if(condition: Value) -> None:
+    condition.shader.line(f"if ({condition}) {{ break; }}")
