@@ -7,18 +7,17 @@ pixels and the depth is the window, read where it lies in the image, so there is
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.formula import Epilogue
 from tapeflow.backends.native.codegen.operands import Arguments, Operand, Size
-from tapeflow.backends.native.codegen.tiles import Tile, edge_masks, stays_in_one_run
-from tapeflow.backends.native.codegen.values import FirstLanes, Int, Vector
+from tapeflow.backends.native.codegen.tiles import Masks, TiledRows, edge_masks, panel_cases
+from tapeflow.backends.native.codegen.values import FirstLanes, Int
 
 
 @dataclass(frozen=True)
-class ContractionKernel:
+class ContractionKernel(TiledRows):
     """A task is one tile of `tile_rows` by `tile_vectors` vectors.
 
     Each batch has `rows` rows and its own `b`, whose row number is the batch's. `b` moves by
@@ -42,7 +41,7 @@ class ContractionKernel:
     # How far each step of the depth reads ahead into the next panel, in elements; 0 for not at all.
     prefetch_step: Size
     epilogue: Epilogue
-    # Whether `rows` may be fewer than a tile's, which then repeats the last of them.
+    # Eager code takes `rows` as an argument too, but gets a tile that they fill.
     may_be_short: bool = False
     # If not 0, a panel meets only a block of so many tiles before the next panel does.
     block_tiles: int = 0
@@ -54,13 +53,8 @@ class ContractionKernel:
 
     def emit(self, k: Builder) -> None:
         args = Arguments(k)
-        rows, columns = args.size(self.rows), args.size(self.columns)
-        width = self.tile_vectors * k.lanes
-        tiles, panels = (
-            (rows + self.tile_rows - 1) // self.tile_rows,
-            (columns + width - 1) // width,
-        )
-        whole_panels, rest = columns // width, columns % width
+        columns, width = args.size(self.columns), self.tile_vectors * k.lanes
+        tiles, panels = self._tiles(args), (columns + width - 1) // width
         for task in k.loop(k.begin, k.end):
             batch, within = task // (tiles * panels), task % (tiles * panels)
             if self.inner_batches != 1:
@@ -74,18 +68,10 @@ class ContractionKernel:
                 panel, tile = within // tiles, within % tiles
             else:
                 tile, panel = within // panels, within % panels
-            # The last tile moves up to overlap its neighbour, so that no code for fewer rows is
-            # needed. Both write the same values there.
-            first_row = batch * rows + k.minimum(tile * self.tile_rows, rows - self._height(args))
+            first_row = self._first_row(args, batch, tile)
             tile = tile % self.block_tiles if self.block_tiles else tile
-            if whole_panels != 0:
-                with k.when(k.test(panel, "<", whole_panels)):
-                    self._emit_tile(args, batch, first_row, tile, panel, [None] * self.tile_vectors)
-            if rest != 0:
-                with k.when(k.test(panel, "==", whole_panels)):
-                    self._emit_tile(
-                        args, batch, first_row, tile, panel, edge_masks(k, rest, self.tile_vectors)
-                    )
+            for masks in panel_cases(k, panel, columns, self.tile_vectors):
+                self._emit_tile(args, batch, first_row, tile, panel, masks)
 
     def _emit_tile(
         self,
@@ -94,12 +80,11 @@ class ContractionKernel:
         first_row: Int,
         tile_number: Int,
         panel: Int,
-        masks: Sequence[Vector | None],
+        masks: Masks,
     ) -> None:
         lanes = args.k.lanes
         column = panel * self.tile_vectors * lanes
-        last_row = self._height(args) - 1 if self.may_be_short else None
-        tile = Tile(args, first_row, self.tile_rows, column, masks, self._is_even, last_row)
+        tile = self._tile(args, first_row, column, masks)
         a_rows = tile.row_pointers(self.a)
         if self.prefetches_epilogue:
             tile.prefetch(self.epilogue, column // self.fold, len(masks) * lanes // self.fold)
@@ -123,9 +108,5 @@ class ContractionKernel:
             tile.unfold(self.fold, column // self.fold, edge_masks(args.k, count // self.fold, 0))
         tile.finish(self.epilogue)
 
-    def _height(self, args: Arguments) -> Int:
-        rows = args.size(self.rows)
-        return args.k.minimum(rows, self.tile_rows) if self.may_be_short else self.tile_rows
-
-    def _is_even(self, operand: Operand) -> bool:
-        return stays_in_one_run(operand, self.rows, self.tile_rows)
+    def _may_be_short(self) -> bool:
+        return self.may_be_short

@@ -6,22 +6,22 @@ stack, where all the group's tiles find it in the first-level cache.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.formula import Epilogue
 from tapeflow.backends.native.codegen.operands import Arguments, Operand
 from tapeflow.backends.native.codegen.pointers import Pointer
-from tapeflow.backends.native.codegen.tiles import Tile, edge_masks, stays_in_one_run
-from tapeflow.backends.native.codegen.values import Index, Int, Vector
+from tapeflow.backends.native.codegen.routines import fill
+from tapeflow.backends.native.codegen.tiles import Masks, Tile, TiledRows, panel_cases
+from tapeflow.backends.native.codegen.values import Index, Int
 
 # Elements along the rows of `a`: two cache lines, which the group's later tiles will read.
 _READ_AHEAD = 32
 
 
 @dataclass(frozen=True)
-class DeepContractionKernel:
+class DeepContractionKernel(TiledRows):
     """A task is `group` tiles of one panel. The operands are as for `ContractionKernel`."""
 
     a: Operand
@@ -38,42 +38,33 @@ class DeepContractionKernel:
     def emit(self, k: Builder) -> None:
         args, width = Arguments(k), self.tile_vectors * k.lanes
         groups = math.ceil(self.rows / (self.tile_rows * self.group))
-        panels, (whole, rest) = math.ceil(self.columns / width), divmod(self.columns, width)
+        panels = math.ceil(self.columns / width)
         sums = k.scratch(self.group * self.tile_rows * self.tile_vectors)
         copy = k.scratch(self.block * self.tile_vectors)
         offsets = k.scratch_words(self.block)
         for task in k.loop(k.begin, k.end):
             place = task // (groups * panels), task // panels % groups, task % panels
-            if whole:
-                with k.when(k.test(place[2], "<", whole)):
-                    self._emit_group(args, place, [None] * self.tile_vectors, sums, copy, offsets)
-            if rest:
-                with k.when(k.test(place[2], "==", whole)):
-                    masks = edge_masks(k, rest, self.tile_vectors)
-                    self._emit_group(args, place, masks, sums, copy, offsets)
+            for masks in panel_cases(k, place[2], self.columns, self.tile_vectors):
+                self._emit_group(args, place, masks, sums, copy, offsets)
 
     def _emit_group(
         self,
         args: Arguments,
         place: tuple[Int, Int, Int],
-        masks: Sequence[Vector | None],
+        masks: Masks,
         sums: Pointer,
         copy: Pointer,
         offsets: Index,
     ) -> None:
         k, (batch, group, panel), terms = args.k, place, math.prod(self.depth)
         column, width = panel * self.tile_vectors * k.lanes, len(masks) * k.lanes
-        tiles = k.minimum(math.ceil(self.rows / self.tile_rows) - group * self.group, self.group)
+        tiles = k.minimum(self._tiles(args) - group * self.group, self.group)
 
         def tile_at(index: Int) -> Tile:
-            # The last tile moves up to overlap its neighbour.
-            row = k.minimum(
-                (group * self.group + index) * self.tile_rows, self.rows - self.tile_rows
-            )
-            return Tile(args, batch * self.rows + row, self.tile_rows, column, masks, self._is_even)
+            first_row = self._first_row(args, batch, group * self.group + index)
+            return self._tile(args, first_row, column, masks)
 
-        for position in k.loop(0, tiles * self.tile_rows * width, k.lanes):
-            (sums + position).store(k.constant(0))
+        fill(sums, tiles * self.tile_rows * width, 0)
         b_panel = args.at_row(self.b, batch) + column
         for start in k.loop(0, terms, self.block):
             count = k.minimum(terms - start, self.block)
@@ -101,6 +92,3 @@ class DeepContractionKernel:
     def _indices(self, term: Int) -> list[Int]:
         inner = [math.prod(self.depth[axis + 1 :]) for axis in range(len(self.depth))]
         return [term // count % extent for count, extent in zip(inner, self.depth, strict=True)]
-
-    def _is_even(self, operand: Operand) -> bool:
-        return stays_in_one_run(operand, self.rows, self.tile_rows)

@@ -13,12 +13,12 @@ from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.formula import Epilogue
 from tapeflow.backends.native.codegen.operands import Arguments, Operand, Size
 from tapeflow.backends.native.codegen.pointers import Pointer
-from tapeflow.backends.native.codegen.tiles import Tile, edge_masks, stays_in_one_run
+from tapeflow.backends.native.codegen.tiles import Masks, TiledRows, edge_masks
 from tapeflow.backends.native.codegen.values import Int, Vector
 
 
 @dataclass(frozen=True)
-class IntegerContractionKernel:
+class IntegerContractionKernel(TiledRows):
     """A task is `tile_rows` rows by `block` panels, each of `tile_vectors` vectors.
 
     The last axis of `depth` counts neighbouring terms of `a`. `b` holds `BytePanels`.
@@ -45,15 +45,13 @@ class IntegerContractionKernel:
 
     def emit(self, k: Builder) -> None:
         args = Arguments(k)
-        rows = args.size(self.rows)
-        tiles = (rows + self.tile_rows - 1) // self.tile_rows
+        tiles = self._tiles(args)
         whole_panels, rest = divmod(self.columns, self.tile_vectors * k.lanes)
         is_one_block = self.block >= whole_panels + bool(rest)
         for task in k.loop(k.begin, k.end):
             first = 0 if is_one_block else task // tiles * self.block
             number = task if is_one_block else task % tiles
-            # As in a contraction of floats, the last tile overlaps its neighbour.
-            first_row = k.minimum(number * self.tile_rows, rows - self._height(args))
+            first_row = self._first_row(args, 0, number)
             a_rows = self._tile(args, first_row, 0, []).row_pointers(self.a)
             starts = self._starts(args, a_rows)
             for panel in k.loop(first, k.minimum(first + self.block, whole_panels)):
@@ -70,7 +68,7 @@ class IntegerContractionKernel:
         a_rows: Sequence[Pointer],
         starts: Sequence[Vector],
         panel: Int,
-        masks: Sequence[Vector | None],
+        masks: Masks,
     ) -> None:
         k, dot, (*outer, run) = args.k, self.dot, self.depth
         width, lanes = self.tile_vectors * k.lanes, range(0, len(masks) * k.lanes, k.lanes)
@@ -117,19 +115,6 @@ class IntegerContractionKernel:
         for shift in range(1, k.lanes.bit_length() - 1):
             totals = [total + total.rotated(1 << shift) for total in totals]
         return [-total for total in totals]
-
-    def _tile(
-        self, args: Arguments, first_row: Int, column: Int, masks: Sequence[Vector | None]
-    ) -> Tile:
-        def is_even(operand: Operand) -> bool:
-            return stays_in_one_run(operand, self.rows, self.tile_rows)
-
-        last_row = None if isinstance(self.rows, int) else self._height(args) - 1
-        return Tile(args, first_row, self.tile_rows, column, masks, is_even, last_row)
-
-    def _height(self, args: Arguments) -> Int:
-        """Rows that are an argument may be fewer than a tile's, which then repeats the last."""
-        return args.k.minimum(args.size(self.rows), self.tile_rows)
 
 
 def _words(at: Pointer) -> Pointer:

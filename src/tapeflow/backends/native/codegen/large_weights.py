@@ -12,10 +12,9 @@ from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.formula import Epilogue, Formula
 from tapeflow.backends.native.codegen.operands import Arguments, Operand, Size
 from tapeflow.backends.native.codegen.pointers import Pointer
-from tapeflow.backends.native.codegen.tiles import Tile, edge_masks, stays_in_one_run
+from tapeflow.backends.native.codegen.routines import fill
+from tapeflow.backends.native.codegen.tiles import Masks, Tile, TiledRows, panel_cases
 from tapeflow.backends.native.codegen.values import Int, Vector
-
-_Masks = Sequence[Vector | None]
 
 
 class PackedWeights(NamedTuple):
@@ -31,7 +30,7 @@ class _Strip:
     """The weights of some columns from the start of a panel on: a vector for each of `masks`."""
 
     def __init__(
-        self, args: Arguments, b: PackedWeights, batch: Int, panel: Int, masks: _Masks
+        self, args: Arguments, b: PackedWeights, batch: Int, panel: Int, masks: Masks
     ) -> None:
         self._args, self._b, self._masks = args, b, masks
         self._column = panel * b.vectors * args.k.lanes
@@ -65,7 +64,7 @@ class _Strip:
 
 
 @dataclass(frozen=True)
-class _Product:
+class _Product(TiledRows):
     a: Operand
     b: PackedWeights
     rows: Size
@@ -74,30 +73,9 @@ class _Product:
     tile_rows: int
     epilogue: Epilogue
 
-    def _cases(self, k: Builder, strip: Int, vectors: int) -> Iterator[_Masks]:
-        """Yield the masks of a whole strip of columns, and those of the ragged last one."""
-        whole, rest = divmod(self.columns, vectors * k.lanes)
-        if whole:
-            with k.when(k.test(strip, "<", whole)):
-                yield [None] * vectors
-        if rest:
-            with k.when(k.test(strip, "==", whole)):
-                yield edge_masks(k, rest, vectors)
-
-    def _tile(self, args: Arguments, batch: Int, number: Int, panel: Int, masks: _Masks) -> Tile:
-        k, rows = args.k, args.size(self.rows)
-        # The last tile moves up to overlap its neighbour. Rows that vary may not even fill one.
-        height = k.minimum(rows, self.tile_rows)
-        row = batch * rows + k.minimum(number * self.tile_rows, rows - height)
-        last = None if isinstance(height, int) else height - 1
-        column = panel * self.b.vectors * k.lanes
-        return Tile(args, row, self.tile_rows, column, masks, self._is_even, last)
-
-    def _tiles(self, args: Arguments) -> Int:
-        return (args.size(self.rows) + self.tile_rows - 1) // self.tile_rows
-
-    def _is_even(self, operand: Operand) -> bool:
-        return stays_in_one_run(operand, self.rows, self.tile_rows)
+    def _tile_at(self, args: Arguments, batch: Int, number: Int, panel: Int, masks: Masks) -> Tile:
+        column = panel * self.b.vectors * args.k.lanes
+        return self._tile(args, self._first_row(args, batch, number), column, masks)
 
 
 @dataclass(frozen=True)
@@ -117,8 +95,8 @@ class FewRowsKernel(_Product):
         length = self.depth[-1] // self.parts
         for task in k.loop(k.begin, k.end):
             batch, strip = task // (tiles * strips), task // tiles % strips
-            for masks in self._cases(k, strip, vectors):
-                tile = self._tile(args, batch, task % tiles, strip * self.span, masks)
+            for masks in panel_cases(k, strip, self.columns, vectors):
+                tile = self._tile_at(args, batch, task % tiles, strip * self.span, masks)
                 a_rows = tile.row_pointers(self.a)
                 weights = _Strip(args, self.b, batch, strip * self.span, masks)
                 for *outer, inner in args.nest((*self.depth[:-1], length)):
@@ -149,14 +127,14 @@ class WideningContractionKernel(_Product):
         sums = k.scratch(self.group * self.tile_rows * vectors) if is_cut else None
         for task in k.loop(k.begin, k.end):
             place = task // (groups * panels), task // panels % groups, task % panels
-            for masks in self._cases(k, task % panels, vectors):
+            for masks in panel_cases(k, task % panels, self.columns, vectors):
                 self._emit_group(args, place, masks, wide, sums)
 
     def _emit_group(
         self,
         args: Arguments,
         place: tuple[Int, Int, Int],
-        masks: _Masks,
+        masks: Masks,
         wide: Pointer,
         sums: Pointer | None,
     ) -> None:
@@ -166,11 +144,10 @@ class WideningContractionKernel(_Product):
 
         def tiles() -> Iterator[tuple[Int, Tile]]:
             for index in k.loop(0, count):
-                yield index, self._tile(args, batch, group * self.group + index, panel, masks)
+                yield index, self._tile_at(args, batch, group * self.group + index, panel, masks)
 
         if sums:
-            for position in k.loop(0, count * tile_size, k.lanes):
-                (sums + position).store(k.constant(0))
+            fill(sums, count * tile_size, 0)
         for *outer, number in args.nest((*self.depth[:-1], math.ceil(self.depth[-1] / self.block))):
             start = number * self.block
             terms = k.minimum(self.depth[-1] - start, self.block)

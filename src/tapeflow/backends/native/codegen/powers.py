@@ -7,10 +7,9 @@ import math
 
 from tapeflow.backends.native.codegen.routines import repeat
 from tapeflow.backends.native.codegen.values import Vector
-from tapeflow.compiler.fusion.maths.elementary import polynomial
+from tapeflow.compiler.fusion.maths.elementary import EXPONENT_BIAS, MANTISSA_BITS, polynomial
 from tapeflow.compiler.fusion.maths.powers import floored_remainder, is_infinite, signed_power
 
-_MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 _SQRT_HALF_BITS = 0x3F3504F3
 # Beyond this power of two, a float32 is 0 or infinity.
 _LARGEST_POWER = 160
@@ -75,14 +74,14 @@ def _long_remainder(a: Vector, b: Vector) -> Vector:
 
 def _log2(x: Vector) -> Vector:
     """From a float32 that is not negative, to a float64."""
-    is_subnormal = x < 2.0 ** (1 - _EXPONENT_BIAS)
-    bits = is_subnormal.select(x * 2**_MANTISSA_BITS, x).bits_as("int32")
+    is_subnormal = x < 2.0 ** (1 - EXPONENT_BIAS)
+    bits = is_subnormal.select(x * 2**MANTISSA_BITS, x).bits_as("int32")
     # x = 2**whole * mantissa, with the mantissa between sqrt(1/2) and sqrt(2).
-    whole = (bits - _SQRT_HALF_BITS) >> _MANTISSA_BITS
-    mantissa = (bits - (whole << _MANTISSA_BITS)).bits_as("float32").to("float64")
+    whole = (bits - _SQRT_HALF_BITS) >> MANTISSA_BITS
+    mantissa = (bits - (whole << MANTISSA_BITS)).bits_as("float32").to("float64")
     s = (mantissa - 1) / (mantissa + 1)
     series = polynomial(s * s, [2 / math.log(2) / n for n in range(1, 15, 2)])
-    exponent = is_subnormal.select(whole - _MANTISSA_BITS, whole).to("float64")
+    exponent = is_subnormal.select(whole - MANTISSA_BITS, whole).to("float64")
     special = x.compare("==", 0).select(-math.inf, x).to("float64")
     return ((x > 0) & (x < math.inf)).select(s.multiply_add(series, exponent), special)
 
@@ -95,5 +94,5 @@ def _exp2(x: Vector) -> Vector:
     terms = [math.log(2) ** n / math.factorial(n) for n in range(10)]
     result, half = polynomial(x - whole.to("float64"), terms), whole >> 1
     for part in (half, whole - half):
-        result *= ((part + _EXPONENT_BIAS) << _MANTISSA_BITS).bits_as("float32").to("float64")
+        result *= ((part + EXPONENT_BIAS) << MANTISSA_BITS).bits_as("float32").to("float64")
     return result.to("float32")

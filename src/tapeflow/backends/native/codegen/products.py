@@ -5,13 +5,14 @@
 A task is a block of one matrix of `out`. How the blocks are cut does not change any sum's order.
 """
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.pointers import Pointer
-from tapeflow.backends.native.codegen.routines import arguments, get, put
+from tapeflow.backends.native.codegen.routines import arguments, fill, get, put
 from tapeflow.backends.native.codegen.shuffling import transposed
 from tapeflow.backends.native.codegen.values import Int, Vector
 
@@ -264,7 +265,7 @@ class DotProductKernel:
                             total.value = new if mask is None else mask.select(new, total.value)
                     places = _lines(block.out + column, s.columns, row, DOT_ROWS, block.rows)
                     for place, total in zip(places, sums, strict=True):
-                        put(place, _sum_of_lanes(total.value))
+                        put(place, total.value.across_lanes(operator.add))
 
 
 @dataclass(frozen=True)
@@ -283,8 +284,7 @@ class RowProductKernel:
             distance = k.address_of(block.b.name) - k.address_of(sums.name) + _PAGE_BYTES // 2
             skipped = distance % _PAGE_BYTES // 64 * 64
             sums = Pointer(k, k.pointer_to(k.address_of(sums.name) + skipped), self.dtype)
-            for position in k.loop(0, block.rows * s.column_block, k.lanes):
-                (sums + position).store(k.constant(0, self.dtype))
+            fill(sums, block.rows * s.column_block, 0)
             whole = block.depth - block.depth % _ROWS_ADDED
             for first, end, count in ((0, whole, _ROWS_ADDED), (whole, block.depth, 1)):
                 for term in k.loop(first, end, count):
@@ -322,9 +322,3 @@ def _lines(corner: Pointer, stride: Int, first: Int, count: int, end: Int) -> li
 
 def _rounded_up(number: Int, step: int) -> Int:
     return (number + step - 1) // step * step
-
-
-def _sum_of_lanes(vector: Vector) -> Vector:
-    for power in reversed(range(vector.k.lanes.bit_length() - 1)):
-        vector += vector.rotated(1 << power)
-    return vector

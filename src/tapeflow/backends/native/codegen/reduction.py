@@ -135,9 +135,7 @@ class RowReductionKernel:
                 total.value = combine(total.value, term)
                 if watches_nan:
                     saw_nan.value = saw_nan.value | term.is_nan()
-        combined = total.value
-        for halving in range(1, k.lanes.bit_length()):
-            combined = combine(combined, combined.rotated(k.lanes >> halving))
+        combined = total.value.across_lanes(combine)
         if not watches_nan:
             return combined
         return Vector(k, k.splat("i1", k.any_lane(saw_nan.value)), "bool").select(

@@ -15,22 +15,20 @@ from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.formula import Epilogue
 from tapeflow.backends.native.codegen.operands import Arguments, Columns, Operand
 from tapeflow.backends.native.codegen.pointers import Pointer
+from tapeflow.backends.native.codegen.routines import fill
 from tapeflow.backends.native.codegen.target import Target
-from tapeflow.backends.native.codegen.tiles import edge_masks
+from tapeflow.backends.native.codegen.tiles import LINE_ELEMENTS, Masks, edge_masks
 from tapeflow.backends.native.codegen.values import Int, Vector
 
-_LINE_ELEMENTS = 16
 # Steps of the depth between two prefetches. Twice as many are no faster.
 _RUN = 4
 # Rows of a large `b` that a strip takes at once. On Adam steps, 32 beat both 24 and 64.
 _BAND = 32
 
-Masks = Sequence[Vector | None]
-
 
 def tile_vectors(columns: int, target: Target) -> int:
     """Return a tile's width: what suits the registers, or one more if that leaves no edge."""
-    vectors, best = math.ceil(columns / target.lanes), target.registers // 8
+    vectors, best = math.ceil(columns / target.lanes), target.tile_vectors
     return min(vectors, best + 1 if vectors % best and not vectors % (best + 1) else best)
 
 
@@ -47,7 +45,7 @@ class _Prefetcher:
     def advance(self) -> None:
         k, row, column = self._k, self._row.value, self._column.value
         for start in self._starts:
-            for ahead in range(0, self._pace, _LINE_ELEMENTS):
+            for ahead in range(0, self._pace, LINE_ELEMENTS):
                 (start + (row + column) + ahead).prefetch()
         is_inside = k.test(column + self._pace, "<", self._length)
         self._column.value = k.select(is_inside, column + self._pace, 0)
@@ -191,8 +189,7 @@ class WideKernel(_StreamingKernel):
         sums = k.scratch(height * block // k.lanes)
         a, panel = k.scratch(height * band // k.lanes), k.scratch(band * self.tile_vectors)
         for strip in k.loop(k.begin, k.end):
-            for position in k.loop(0, height * block, k.lanes):
-                (sums + position).store(k.constant(0))
+            fill(sums, height * block, 0)
             for start in k.loop(0, self.depth, band):
                 count = k.minimum(self.depth - start, band)
                 for row in k.loop(0, height):

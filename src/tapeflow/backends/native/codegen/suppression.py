@@ -115,13 +115,9 @@ def _best(k: Builder, scores: Pointer, count: int | Index) -> tuple[Index, Vecto
         is_higher = seen > highest.value
         highest.value = is_higher.select(seen, highest.value)
         firsts.value = is_higher.select(lane_numbers(k) + k.spread(start), firsts.value)
-    halves = [k.lanes >> halving for halving in range(1, k.lanes.bit_length())]
-    score = highest.value
-    for half in halves:
-        score = score.at_least(score.rotated(half))
+    score = highest.value.across_lanes(Vector.at_least)
     first = highest.value.compare("==", score).select(firsts.value, k.constant(INT32_MAX, "int32"))
-    for half in halves:
-        first = first.at_most(first.rotated(half))
+    first = first.across_lanes(Vector.at_most)
     return k.from_int32(k.emit(f"extractelement {first}, i32 0")), score
 
 

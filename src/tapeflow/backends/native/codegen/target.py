@@ -15,6 +15,11 @@ class Target(NamedTuple):
     features: str = ""
 
     @property
+    def tile_vectors(self) -> int:
+        """The width of the tile that suits the registers best: 4 if there are 32, and 2 if 16."""
+        return self.registers // 8
+
+    @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 

@@ -1,6 +1,6 @@
 """A block of sums held in registers, which convolutions and matrix products share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, product
 
 from tapeflow.backends.native.codegen.dsl import Builder
@@ -10,6 +10,8 @@ from tapeflow.backends.native.codegen.pointers import Pointer
 from tapeflow.backends.native.codegen.values import Int, Vector
 from tapeflow.compiler.fusion.views import POSITION
 
+# For each vector of a tile, the lanes that have a column, or None if all do.
+Masks = Sequence[Vector | None]
 LINE_ELEMENTS = 16
 # A costlier epilogue runs in a loop over the rows: written out, it would mostly add compile time.
 _LONGEST_UNROLLED_EPILOGUE = 14
@@ -28,7 +30,7 @@ class Tile:
         first_row: Int,
         rows: int,
         column: Int,
-        masks: Sequence[Vector | None],
+        masks: Masks,
         is_even: Callable[[Operand], bool],
         last_row: Int | None = None,
     ) -> None:
@@ -76,7 +78,7 @@ class Tile:
         for index, total in enumerate(chain(*self._sums)):
             (memory + index * self._args.k.lanes).store(total.value)
 
-    def unfold(self, fold: int, column: Int, masks: Sequence[Vector | None]) -> None:
+    def unfold(self, fold: int, column: Int, masks: Masks) -> None:
         """Add up each `fold` neighbouring lanes, which leaves the tile these columns."""
         for totals in self._sums:
             sums = _neighbours_added([total.value for total in totals], fold)
@@ -124,6 +126,40 @@ class Tile:
         return self._args.at_row(operand, self._first_row + row)
 
 
+class TiledRows:
+    """What the kernels share that cut each batch's `rows` into tiles of `tile_rows`."""
+
+    rows: Size
+    tile_rows: int
+
+    def _tiles(self, args: Arguments) -> Int:
+        return (args.size(self.rows) + self.tile_rows - 1) // self.tile_rows
+
+    def _first_row(self, args: Arguments, batch: Int, number: Int) -> Int:
+        # The last tile moves up to overlap its neighbour, so that no code for fewer rows is
+        # needed. Both write the same values there.
+        rows = args.size(self.rows)
+        return batch * rows + args.k.minimum(number * self.tile_rows, rows - self._height(args))
+
+    def _tile(self, args: Arguments, first_row: Int, column: Int, masks: Masks) -> Tile:
+        last_row = self._height(args) - 1 if self._may_be_short() else None
+        return Tile(args, first_row, self.tile_rows, column, masks, self._is_even, last_row)
+
+    def _may_be_short(self) -> bool:
+        """Whether the rows may be fewer than a tile's, which then repeats the last of them."""
+        return not isinstance(self.rows, int)
+
+    def _height(self, args: Arguments) -> Int:
+        if self._may_be_short():
+            return args.k.minimum(args.size(self.rows), self.tile_rows)
+        return self.tile_rows
+
+    def _is_even(self, operand: Operand) -> bool:
+        """Whether every tile's rows lie within the operand's innermost axis of rows."""
+        sizes = (self.rows, operand.rows[-1][0])
+        return all(isinstance(size, int) and size % self.tile_rows == 0 for size in sizes)
+
+
 def _neighbours_added(vectors: list[Vector], count: int) -> list[Vector]:
     """Return the sums of each `count` lanes, in order. Lanes after the last sum are arbitrary."""
     lanes = vectors[0].k.lanes
@@ -161,7 +197,12 @@ def edge_masks(k: Builder, columns: Int, most_vectors: int) -> list[Vector | Non
     return [None if count >= k.lanes else k.first_lanes(count) for count in counts]
 
 
-def stays_in_one_run(operand: Operand, rows: Size, tile_rows: int) -> bool:
-    """Whether every tile's rows lie within the operand's innermost axis of rows."""
-    sizes = (rows, operand.rows[-1][0])
-    return all(isinstance(size, int) and size % tile_rows == 0 for size in sizes)
+def panel_cases(k: Builder, panel: Int, columns: Int, vectors: int) -> Iterator[Masks]:
+    """Yield the masks of a whole panel and those of a ragged last one, each in its own branch."""
+    whole, rest = columns // (vectors * k.lanes), columns % (vectors * k.lanes)
+    if whole != 0:
+        with k.when(k.test(panel, "<", whole)):
+            yield [None] * vectors
+    if rest != 0:
+        with k.when(k.test(panel, "==", whole)):
+            yield edge_masks(k, rest, vectors)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -244,6 +244,13 @@ class Vector:
         """Return the lanes moved `by` places down."""
         lanes = self.k.lanes
         return self.shuffled(self, [(lane + by) % lanes for lane in range(lanes)])
+
+    def across_lanes(self, combine: Callable[[Vector, Vector], Vector]) -> Vector:
+        """Combine all lanes, half with half. Each lane gets the result."""
+        combined = self
+        for halving in range(1, self.k.lanes.bit_length()):
+            combined = combine(combined, combined.rotated(self.k.lanes >> halving))
+        return combined
 
     def shuffled(self, other: Vector, order: Sequence[int]) -> Vector:
         """Pick lanes by number. Those of `other` count on from the last of `self`."""

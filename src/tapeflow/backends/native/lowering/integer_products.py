@@ -62,9 +62,8 @@ def integer_product(
     run = depth.pop()[0] if depth and depth[-1][1] == 1 else 1
     a = seen.with_axes([*seen.axes[:rank], *depth, (run + -run % dot.terms, 1)])
 
-    # The tile that suits the registers best has 4 vectors if there are 32, and else 2.
     lanes = schedule.target.lanes
-    width = lanes * min(schedule.target.registers // 8, math.ceil(columns / lanes))
+    width = lanes * min(schedule.target.tile_vectors, math.ceil(columns / lanes))
     matrix = _as_stored(weights)
     panels = BytePanels(matrix, middle, run, dot.terms, width)
     b = Buffer((math.ceil(columns / width), *a.shape[rank:], width), "int8", constant=panels)

@@ -51,7 +51,7 @@ def large_weights_step(
             return None
         narrow = Narrow(b, (), ())
     # The width does not depend on the rows, so that plans for all shapes share the panels.
-    vectors = min(target.registers // 8, math.ceil(columns / target.lanes))
+    vectors = min(target.tile_vectors, math.ceil(columns / target.lanes))
     width = vectors * target.lanes
     tile_rows = _MOST_TILE_ROWS if varies(rows) else even_part(rows, _MOST_TILE_ROWS)
     weights, a_operand, depth = _operands(core, narrow, binding, vectors, target.lanes)
