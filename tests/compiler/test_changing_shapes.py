@@ -13,7 +13,7 @@ import tapeflow as tf
 from tapeflow.backends.native import general, image, memory, program, recycling
 from tapeflow.backends.native.codegen.machine import runnable_targets
 from tapeflow.backends.native.weights import _constants
-from tapeflow.compiler import general_plan
+from tapeflow.compiler.general import plan as general_plan
 from tapeflow.compiler.jit import Jitted
 from tapeflow.compiler.warm_up import WarmUp
 from tests.export.test_random_programs import program as random_program

@@ -113,7 +113,7 @@ class Proof:
 
     def __init__(self, graph: Graph, variables: Sequence[Variable]) -> None:
         self._variables, self._place = variables, len(graph.outputs) - len(variables)
-        self._producers = {y: node for node in graph.nodes for y in node.outputs}
+        self._producers = graph.producers()
         self._old = {graph.inputs[x]: variables[y - self._place] for y, x in graph.updates.items()}
         self._new = {variables[y - self._place]: graph.outputs[y] for y in graph.updates}
         self._constants: dict[Value, Bounds] = {}

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, overload
 
-from tapeflow.compiler.generalizing import Generalizer, Offer
+from tapeflow.compiler.general.generalizing import Generalizer, Offer
 from tapeflow.compiler.mode import get_jit_mode
 from tapeflow.compiler.retracing import RetraceGuard
 from tapeflow.compiler.signature import Template, signature, take_tensors, template_of

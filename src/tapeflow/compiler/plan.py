@@ -11,7 +11,7 @@ from tapeflow.compiler.passes.hoisting import hoist, with_deferred_as_weights
 from tapeflow.core.backend import Backend
 from tapeflow.core.deferred import form_of
 from tapeflow.core.graph import Graph
-from tapeflow.core.overwriting import Step, can_overwrite
+from tapeflow.core.overwriting import Assignment, can_overwrite
 from tapeflow.core.replay import Replay
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.trace import Trace
@@ -92,7 +92,7 @@ class Plan:
         # Where no code can be generated, the graph is replayed.
         is_in_place = self.graph.updates and not isinstance(self._executable, Replay)
         inspect = self._proof.inspect if self._proof else None
-        self._step = Step(self._written, inspect) if is_in_place else None
+        self._assignment = Assignment(self._written, inspect) if is_in_place else None
         self._bound: _Bound | None = None
 
     def _allow_updates(self) -> None:
@@ -130,8 +130,8 @@ class Plan:
             fed = [draw() for draw in self._draws] if self._draws else ()
         # In the one list, since a value is overwritten only if nothing else holds it.
         changing[:0] = *arguments, *fed
-        if self._step is not None:
-            outputs = bound.runner(changing, self._step)
+        if self._assignment is not None:
+            outputs = bound.runner(changing, self._assignment)
             if self._proof is not None:
                 self._proof.note_landing()
         else:

@@ -22,7 +22,7 @@ class Backend:
 
     # Whether what `compile` returns takes and gives tensors, in place of their buffers.
     _compiles_for_tensors = False
-    # Whether its runners can take an `overwriting.Step`, and assign its variables themselves.
+    # Whether its runners can take an `overwriting.Assignment`, and make it themselves.
     _updates_in_place = False
     # Whether a buffer still has the values that it was given, so that a tensor can keep just that.
     _keeps_host_values = False
@@ -81,6 +81,7 @@ class Backend:
         """
         return None
 
+    @property
     def _takes_varying_sizes(self) -> bool:
         """Whether `compile` takes a graph whose shapes hold a `Varying`."""
         return False

@@ -76,6 +76,9 @@ class Graph:
         counts.update(self.outputs)
         return counts
 
+    def producers(self) -> dict[Value, Node]:
+        return {y: node for node in self.nodes for y in node.outputs}
+
     def with_weights(self, renamed: Mapping[Value, Value]) -> Graph:
         """Return the graph with new weights in place of some of its weights and constants."""
         weights = [renamed.get(x, x) for x in dict.fromkeys((*self.weights, *renamed))]

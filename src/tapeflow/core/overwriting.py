@@ -31,7 +31,7 @@ _under_way: set[threading.Lock] = set()
 _forks: list[None] = []
 
 
-class Step(NamedTuple):
+class Assignment(NamedTuple):
     """The variables whose new values are a graph's last outputs."""
 
     variables: Sequence[Variable]

@@ -12,6 +12,7 @@ class _NativeBackend(Backend):
     _compiles_for_tensors = True
     _updates_in_place = True
 
+    @property
     def _takes_varying_sizes(self) -> bool:
         return can_generate_code()
 

@@ -6,6 +6,7 @@ only the values of the formulas.
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from tapeflow.backends.native.program import LoadedImage
 from tapeflow.backends.native.threads import get_num_threads
 from tapeflow.core.context import listeners
 from tapeflow.core.graph import Graph, Runner
-from tapeflow.core.overwriting import Step
+from tapeflow.core.overwriting import Assignment
 from tapeflow.core.sizes import FreeSizeError, Symbolic
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.varying import Formulas, Point, Varying, substituted, typical, varies
@@ -31,7 +32,7 @@ class GeneralProgram:
         image, self._user_kernels = compile_graph(graph, current_target(), get_num_threads())
         constants = [slot for slot in image.slots.values() if slot.constant is not None]
         # Code and packed weights are made once, so no size may be part of them.
-        substituted((image.kernels, constants), Symbolic._refuse)
+        substituted((image.kernels, constants), _refuse)
         places = {
             size.terms: (position, axis)
             for position, x in enumerate(graph.inputs)
@@ -58,9 +59,11 @@ class GeneralProgram:
                 raise ValueError(f"a plan does not hold for the sizes {sizes}")
             return self._loaded(point, self._example).runner(constants)
 
-        def run(inputs: Sequence[Tensor], step: Step | None = None) -> list[Tensor]:
+        def run(inputs: Sequence[Tensor], assignment: Assignment | None = None) -> list[Tensor]:
             sizes = [inputs[position]._shape[axis] for position, axis in self._places]
-            return runner_for(*sizes, is_profiled=listeners.recorder is not None)(inputs, step)
+            return runner_for(*sizes, is_profiled=listeners.recorder is not None)(
+                inputs, assignment
+            )
 
         return run
 
@@ -97,6 +100,10 @@ class _Table:
             profiles={} if listeners.recorder is None else substituted(table.profiles, point),
             pauses={word: _host_step(step, point) for word, step in table.pauses.items()},
         )
+
+
+def _refuse(size: Symbolic) -> NoReturn:
+    raise FreeSizeError(size)
 
 
 def _host_step(step: HostStep, point: Point) -> HostStep:

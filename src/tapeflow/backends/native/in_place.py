@@ -109,7 +109,7 @@ def _exact_parts(stage: AnyStage, updates: Mapping[Buffer, Buffer]) -> list[AnyS
         return done.get(value, done[result] if value.op == "result" else value)
 
     # In the order of memory, whatever the order of the core's tiles.
-    axes = sorted(range(len(stage.shape)), key=lambda axis: -place.strides[axis])
+    axes = place.memory_order()
     shape = place.permuted(axes).shape
     stores = {
         view.permuted(axes): from_memory(value).with_views(shape, lambda v: v.permuted(axes))

@@ -23,7 +23,7 @@ from tapeflow.core.dtypes import NUMPY_DTYPES, Array, Shape
 from tapeflow.core.graph import Graph, Node, Runner, Value
 from tapeflow.core.kernel_registry import KernelConfig, stock_kernel
 from tapeflow.core.monitoring import KernelProfile, Recorder
-from tapeflow.core.overwriting import Claim, Step
+from tapeflow.core.overwriting import Assignment, Claim
 from tapeflow.core.replay import run_node
 from tapeflow.core.tensor import Tensor, wrap
 from tapeflow.core.variable import store_values
@@ -161,9 +161,9 @@ class LoadedImage:
         fixed: list[Located],
         fixed_table: _Table,
         inputs: Sequence[Tensor],
-        step: Step | None = None,
+        assignment: Assignment | None = None,
     ) -> list[Tensor]:
-        """Return the outputs. With a `step`, assign its variables and return the rest."""
+        """Return the outputs. With an `assignment`, set its variables and return the rest."""
         # By slot. An array must be held for as long as its address is in use.
         held, table = fixed.copy(), type(fixed_table).from_buffer_copy(fixed_table)
         for _, _, place in self._updates:
@@ -172,14 +172,15 @@ class LoadedImage:
         _place(inputs, self._inputs, held, table)
         arenas, arena = self._arenas.lease()
         table[ARENA_SLOT] = arena[1]
-        last = self._calls[-1][0] if step and self._updates and not listeners.recorder else None
+        may_overwrite = self._updates and not listeners.recorder
+        last = self._calls[-1][0] if may_overwrite else None
         is_assigned = False
         for call, expired in self._calls:
             if isinstance(call, _HostCall):
                 given = [Tensor(held[slot][0], dtype) for slot, _, dtype in call.inputs]
                 _place(run_node(call.node, given), call.outputs, held, table)
-            elif call is last and step:
-                is_assigned = self._overwrite(call, step, inputs, held, table)
+            elif call is last and assignment:
+                is_assigned = self._overwrite(call, assignment, inputs, held, table)
             else:
                 for slot, take in call.supplies:
                     held[slot] = located = take()
@@ -193,28 +194,28 @@ class LoadedImage:
             for slot in expired:
                 held[slot] = _VACANT
         arenas.give_back(arena)
-        count = len(self._outputs) - len(step.variables if step else ())
+        count = len(self._outputs) - len(assignment.variables if assignment else ())
         places = self._outputs[:count] if is_assigned else self._outputs
         outputs = [Tensor(held[slot][0], dtype, held[slot]) for slot, _, dtype in places]
-        if step is None or is_assigned:
+        if assignment is None or is_assigned:
             return outputs
-        store_values(step.variables, outputs[count:])
+        store_values(assignment.variables, outputs[count:])
         return outputs[:count]
 
     def _overwrite(
         self,
         call: _NativeCall,
-        step: Step,
+        assignment: Assignment,
         inputs: Sequence[Tensor],
         held: list[Located],
         table: _Table,
     ) -> bool:
         """Run the last call, in place where it can be. Tell whether it assigned the variables."""
-        if step.inspect is not None:
-            step.inspect([held[slot][0] for slot, _, _ in self._outputs])
+        if assignment.inspect is not None:
+            assignment.inspect([held[slot][0] for slot, _, _ in self._outputs])
         claim, reused = Claim(), {}
         for place, slot, given in self._updates:
-            if claim.add(step.variables[place], id(inputs[given])):
+            if claim.add(assignment.variables[place], id(inputs[given])):
                 old = self._inputs[given][0]
                 # A new array, so that what knows the old one by its identity sees it go.
                 reused[slot] = held[old][0].view(), held[old][1]
@@ -225,8 +226,8 @@ class LoadedImage:
             if not reused:
                 pool.run_steps(call.address, table, is_parallel=call.is_parallel)
                 return False
-            values = [held[slot] for slot, _, _ in self._outputs[-len(step.variables) :]]
-            write = partial(claim.write, step.variables, values, pool.steps_runner())
+            values = [held[slot] for slot, _, _ in self._outputs[-len(assignment.variables) :]]
+            write = partial(claim.write, assignment.variables, values, pool.steps_runner())
             pool.run_steps(call.address, table, is_parallel=call.is_parallel, run=write)
             if claim.is_written:
                 return True

@@ -37,7 +37,7 @@ class _Layout(NamedTuple):
             return None
         if buffer.is_pinned:
             return None
-        order = sorted(range(len(source.shape)), key=lambda axis: -source.strides[axis])
+        order = source.memory_order()
         source, target = source.permuted(order), target.permuted(order)
         if math.prod(source.shape) != math.prod(buffer.shape):
             return None

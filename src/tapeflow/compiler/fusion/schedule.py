@@ -26,7 +26,6 @@ from tapeflow.compiler.fusion.stages import (
 from tapeflow.compiler.fusion.views import Buffer, View, taken_by
 from tapeflow.core.dtypes import DTYPE_NAMES, Array, Shape
 from tapeflow.core.graph import Node
-from tapeflow.core.varying import typical
 
 # Bounds on fusion, in expression nodes. They keep compile time and register pressure in check.
 LARGEST_EXPRESSION = 48
@@ -312,12 +311,8 @@ class Schedule:
         return stage if all(view in stage.stores for view in from_stage) else None
 
 
-def _memory_order(view: View) -> list[int]:
-    return sorted(range(len(view.shape)), key=lambda axis: -typical(view.strides[axis]))
-
-
 def _rearranged_like(view: View, source: View, goal: View) -> View | None:
     """Reshape or transpose `view` in the way that should turn `source` into `goal`."""
-    wanted, view = _memory_order(goal), view.permuted(_memory_order(source))
+    wanted, view = goal.memory_order(), view.permuted(source.memory_order())
     in_memory_order = view.reshaped(goal.permuted(wanted).shape)
     return in_memory_order and in_memory_order.permuted([*map(wanted.index, range(len(wanted)))])

@@ -83,6 +83,15 @@ class View(NamedTuple):
         axes = self.axes
         return self.with_axes([axes[axis] for axis in order])
 
+    def transposed(self) -> View:
+        """Swap the last two axes."""
+        *outer, rows, columns = self.axes
+        return self.with_axes([*outer, columns, rows])
+
+    def memory_order(self) -> list[int]:
+        """Return the axes, from the one with the longest stride to the one with the shortest."""
+        return sorted(range(len(self.shape)), key=lambda axis: -typical(self.strides[axis]))
+
     def broadcast(self, shape: Shape) -> View:
         strides = (0,) * (len(shape) - len(self.shape)) + self.strides
         return self.with_axes(list(zip(shape, strides, strict=True)))

@@ -109,12 +109,13 @@ class _Phases:
         if view.strides[-2]:
             # The last panel reads on past the last query.
             margins = [*[(0, 0)] * (len(view.shape) - 1), (0, self._panel.width)]
-            view = _swapped(schedule.padded(load(_swapped(_compact(view))), margins, 0))
+            view = schedule.padded(load(_compact(view).transposed()), margins, 0).transposed()
         return load(view.broadcast(self._shape))
 
     def _matrix(self, node: Node, side: str, *, is_swapped: bool = False) -> View:
         view = self._schedule.view(self._given[node.inputs[side]])
-        return _swapped(view) if bool(node.attrs.get(f"transpose_{side}")) != is_swapped else view
+        is_transposed = bool(node.attrs.get(f"transpose_{side}"))
+        return view if is_transposed == is_swapped else view.transposed()
 
     def _per_query(self, matrix: View, scores: Shape) -> View:
         """Give a row for each query the axes (*batch, queries, head)."""
@@ -192,11 +193,6 @@ class _Phases:
             result = reduce_axes(schedule, "sum", terms, -3, shape)
         result, rank = schedule.reshaped(result, shape), len(batch)
         return schedule.permuted(result, (*range(rank), rank + 1, rank)) if is_swapped else result
-
-
-def _swapped(view: View) -> View:
-    *outer, rows, columns = view.axes
-    return view.with_axes([*outer, columns, rows])
 
 
 def _compact(view: View, kept: int = 0) -> View:

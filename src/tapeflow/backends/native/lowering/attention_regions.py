@@ -50,7 +50,7 @@ class _Region(NamedTuple):
     """The node that makes each of its values, and its mixes in the graph's order."""
 
     shape: Shape
-    makers: dict[Value, Node]
+    producers: dict[Value, Node]
     mixes: list[Node]
 
 
@@ -71,7 +71,7 @@ def with_fused_attention(graph: Graph) -> Graph:
 class _Finder:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._makers = {y: node for node in graph.nodes for y in node.outputs}
+        self._producers = graph.producers()
         self._places = {node: place for place, node in enumerate(graph.nodes)}
         self._readers: defaultdict[Value, list[Node]] = defaultdict(list)
         # For each value that a region could hold, the count of queries and of keys in that region.
@@ -104,8 +104,8 @@ class _Finder:
             (x,), axis = inner, node.attrs.get(ALONG_KEYS[node.op])
             is_last = list(axis_indices(node.op, axis, x.shape)) == [len(x.shape) - 1]
             # Totals are floats, which serve to count too, as a maximum's gradient does.
-            maker = self._makers[x]
-            is_count = maker.op == "Cast" and maker.inputs["x"].dtype == "bool"
+            producer = self._producers[x]
+            is_count = producer.op == "Cast" and producer.inputs["x"].dtype == "bool"
             return is_last and _is_scores(x, extent) and (x.dtype == "float32" or is_count)
         if not (_is_move(node) or CPU_RULES.is_elementwise(node)):
             return False
@@ -119,24 +119,24 @@ class _Finder:
         if seed in self._seen or seed not in self._extents:
             return None
         extent, pending = self._extents[seed], [seed]
-        makers: dict[Value, Node] = {}
+        producers: dict[Value, Node] = {}
         while pending:
-            if (value := pending.pop()) not in makers:
-                makers[value] = maker = self._makers[value]
-                earlier = () if maker.op == PRODUCT else maker.inputs.values()
+            if (value := pending.pop()) not in producers:
+                producers[value] = producer = self._producers[value]
+                earlier = () if producer.op == PRODUCT else producer.inputs.values()
                 later = (y for r in self._readers[value] if r.op != PRODUCT for y in r.outputs)
                 pending += [x for x in (*earlier, *later) if self._is_in(x, extent)]
-        self._seen.update(makers)
-        if len(makers) > _MOST_NODES or not makers.keys().isdisjoint(self._graph.outputs):
+        self._seen.update(producers)
+        if len(producers) > _MOST_NODES or not producers.keys().isdisjoint(self._graph.outputs):
             return None
-        readers = {reader for value in makers for reader in self._readers[value]}
-        inner = {node for node in makers.values() if node.op != PRODUCT}
+        readers = {reader for value in producers for reader in self._readers[value]}
+        inner = {node for node in producers.values() if node.op != PRODUCT}
         mixes = sorted(readers - inner, key=self._places.__getitem__)
-        if not all(_is_mix(node, makers, extent) for node in mixes):
+        if not all(_is_mix(node, producers, extent) for node in mixes):
             return None
-        shapes = [x.shape if _is_scores(x, extent) else (*x.shape, extent[1]) for x in makers]
+        shapes = [x.shape if _is_scores(x, extent) else (*x.shape, extent[1]) for x in producers]
         shape = _finest(shapes)
-        return None if shape is None else _Region(shape, makers, mixes)
+        return None if shape is None else _Region(shape, producers, mixes)
 
     def fused(self, regions: dict[Node, _Region]) -> Iterator[Node]:
         """Yield the graph's nodes. A mix waits for the next, if that does not need its result."""
@@ -160,17 +160,19 @@ class _Finder:
             yield from (self._call(region, mixes), *postponed)
 
     def _call(self, region: _Region, mixes: list[Node]) -> Node:
-        sides = {mix: _scores_side(mix, region.makers) for mix in mixes}
+        sides = {mix: _scores_side(mix, region.producers) for mix in mixes}
         pending = [mix.inputs[side] for mix, side in sides.items()]
-        inputs = [x for mix in mixes for x in mix.inputs.values() if x not in region.makers]
+        inputs = [x for mix in mixes for x in mix.inputs.values() if x not in region.producers]
         nodes: set[Node] = set()
         while pending:
-            maker = self._makers.get(value := pending.pop())
-            if maker is None or not (value in region.makers or _is_masking(maker, region.shape)):
+            producer = self._producers.get(value := pending.pop())
+            if producer is None or not (
+                value in region.producers or _is_masking(producer, region.shape)
+            ):
                 inputs.append(value)
-            elif maker not in nodes:
-                nodes.add(maker)
-                (inputs if maker.op == PRODUCT else pending).extend(maker.inputs.values())
+            elif producer not in nodes:
+                nodes.add(producer)
+                (inputs if producer.op == PRODUCT else pending).extend(producer.inputs.values())
         part = Part(region.shape, sorted(nodes, key=self._places.__getitem__), sides)
         outputs = tuple(mix.outputs[0] for mix in mixes)
         named = flatten_lists({"xs": [*dict.fromkeys(inputs)]})

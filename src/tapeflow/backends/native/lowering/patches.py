@@ -32,7 +32,7 @@ def with_patches(graph: Graph) -> Graph:
     """Return the graph with patches on the ways from variables' old values to their new ones."""
     if not graph.updates:
         return graph
-    producers = {y: node for node in graph.nodes for y in node.outputs}
+    producers = graph.producers()
     patches: dict[Node, Node] = {}
     for output, given in graph.updates.items():
         value, found = graph.outputs[output], {}

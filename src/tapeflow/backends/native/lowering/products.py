@@ -17,10 +17,7 @@ from tapeflow.compiler.fusion.stages import Contraction
 from tapeflow.compiler.fusion.views import View, merged_axes
 from tapeflow.core.dtypes import Shape
 from tapeflow.core.varying import typical, varies
-from tapeflow.kernels.windows import (
-    Window,
-    output_shape,
-)
+from tapeflow.kernels.windows import Window, output_shape
 
 # A deep sum is cut into parts of at least this depth. Each part then stays in cache for all its
 # tiles, threads have parts to share, and less rounding error builds up in float32.
@@ -34,7 +31,7 @@ _LANES_PER_DOT = 8
 
 @contract.register
 def _contract(schedule: CpuSchedule, a: View, b: View, depth_rank: int) -> Expression:
-    if is_narrow(schedule, b) and len(b.shape) == depth_rank + 1:
+    if _has_few_columns(schedule, b) and len(b.shape) == depth_rank + 1:
         ((run, stride), *_) = reversed(
             merged_axes(a.shape[-depth_rank:], [a.strides[-depth_rank:]])
         )
@@ -59,7 +56,7 @@ def _contract(schedule: CpuSchedule, a: View, b: View, depth_rank: int) -> Expre
     return combine_parts(schedule, "sum", partial)
 
 
-def is_narrow(schedule: CpuSchedule, b: View) -> bool:
+def _has_few_columns(schedule: CpuSchedule, b: View) -> bool:
     """Whether the columns would leave so much of a vector empty that the depth should fill it."""
     lanes = schedule.target.lanes
     if varies(b.shape[-1]):
@@ -95,7 +92,7 @@ def _multiplied(schedule: CpuSchedule, a: View, b: View, shape: Shape) -> Expres
 @correlate.register
 def _correlate(schedule: CpuSchedule, x: Expression, weights: View, window: Window) -> Expression:
     side = tile_side(schedule, x.shape[0], window, weights)
-    is_plain = is_narrow(schedule, weights) or must_stay_narrow(weights, schedule.target)
+    is_plain = _has_few_columns(schedule, weights) or must_stay_narrow(weights, schedule.target)
     if side is not None and not is_plain:
         return convolve_tiles(schedule, x, weights, window, side)
     patches = PaddedImage(schedule, x, [window]).patches(window)
@@ -108,7 +105,11 @@ def _correlate(schedule: CpuSchedule, x: Expression, weights: View, window: Wind
 def _is_folded(schedule: CpuSchedule, weights: View) -> bool:
     """Whether a filter with very few outputs is quicker in folded tiles than as dot products."""
     inputs, outputs = weights.shape[-2:]
-    if weights.buffer.constant is None or schedule.is_generic or not is_narrow(schedule, weights):
+    if (
+        weights.buffer.constant is None
+        or schedule.is_generic
+        or not _has_few_columns(schedule, weights)
+    ):
         return False
     # A fold divides the inputs, and should fill at least half of a vector.
     return inputs * outputs % (schedule.target.lanes // 2) == 0

@@ -12,7 +12,7 @@ from tapeflow.backends.native.codegen.target import Target
 from tapeflow.backends.native.narrow import Narrow, narrow_view
 from tapeflow.backends.native.steps.binding import Binding, Step, column_stride
 from tapeflow.backends.native.steps.footprints import Access, Footprint, epilogue_accesses
-from tapeflow.backends.native.steps.tiles import even_part, packed
+from tapeflow.backends.native.steps.tiles import constant_panels, even_part
 from tapeflow.compiler.fusion.expressions import Expression, load
 from tapeflow.compiler.fusion.stages import Contraction, Stage
 from tapeflow.compiler.fusion.views import View, merged_axes
@@ -90,7 +90,7 @@ def _operands(
     """Describe the weights and `a`, and return the fewest axes of depth that walk them all."""
     a, b, depth_rank = core
     row_rank, batch_rank = len(a.shape) - depth_rank, len(b.shape) - depth_rank - 1
-    panels, stride = packed(narrow.stored, batch_rank, vectors * lanes)
+    panels, stride = constant_panels(narrow.stored, batch_rank, vectors * lanes)
     strides = {x: x.strides[batch_rank:-1] for x in (panels, *narrow.operands)}
     strides[a] = a.strides[row_rank:]
     axes = merged_axes(b.shape[batch_rank:-1], [*strides.values()]) or [(1, (0,) * len(strides))]

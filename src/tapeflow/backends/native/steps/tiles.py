@@ -53,7 +53,9 @@ class _Tiling:
         self.tiles = math.ceil(self.rows / self.tile_rows)
         self.panels = math.ceil(self.columns / width)
         self.is_packed = b.buffer.constant is not None
-        self.b, self.panel_stride = packed(b, batch_rank, width) if self.is_packed else (b, width)
+        self.b, self.panel_stride = (
+            constant_panels(b, batch_rank, width) if self.is_packed else (b, width)
+        )
         strides = [self.a.strides[row_rank:], self.b.strides[batch_rank:-1]]
         self.depth = merged_axes(self.a.shape[row_rank:], strides)
         reads = [Access(core.a, row_rank), Access(self.b, batch_rank)]
@@ -197,7 +199,7 @@ def _folded(a: View, b: View, fold: int) -> tuple[View, View]:
     return a.with_axes([*a.axes[:-1], (terms // fold, fold)]), wide
 
 
-def packed(b: View, batch_rank: int, width: int) -> tuple[View, int]:
+def constant_panels(b: View, batch_rank: int, width: int) -> tuple[View, int]:
     """Lay weights out as (batch, panel, depth, width), the order in which tiles read them.
 
     Returns the first panel, and the distance to the next.

@@ -59,7 +59,7 @@ def _with_each_key(
     """
     *outer, rows, columns = b.shape
     if not is_transposed:
-        b = b.with_views((*outer, columns, rows), lambda view: _matrices(view, True))
+        b = b.with_views((*outer, columns, rows), View.transposed)
     is_along = all(view.strides[-1] == 1 for view in b.views())
     is_stack = bool(outer) and any(view.buffer.constant is None for view in b.views())
     if not (is_along and is_stack and typical(b.shape[-1]) >= schedule.lanes):
@@ -78,5 +78,4 @@ def _whole_products(schedule: Schedule, a: View, b: View, shape: Shape) -> Expre
 
 
 def _matrices(view: View, is_transposed: bool) -> View:
-    *batch, rows, columns = view.axes
-    return view.with_axes([*batch, columns, rows]) if is_transposed else view
+    return view.transposed() if is_transposed else view

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tapeflow.compiler.families import Family, Pattern, family_key
+from tapeflow.compiler.general.families import Family, Pattern, family_key
 from tapeflow.compiler.signature import Template, take_tensors, template_of
 from tapeflow.compiler.warm_up import MOST_SIGNATURES
 from tapeflow.core.backend import backends
@@ -17,8 +17,8 @@ from tapeflow.core.sizes import FreeSizeError
 from tapeflow.core.tensor import Tensor
 
 if TYPE_CHECKING:
-    from tapeflow.compiler.general_plan import GeneralPlan
-    from tapeflow.compiler.general_trace import GeneralTrace
+    from tapeflow.compiler.general.plan import GeneralPlan
+    from tapeflow.compiler.general.tracing import GeneralTrace
     from tapeflow.compiler.plan import Plan
 
 _MOST_SHAPES = 128
@@ -89,7 +89,7 @@ class Generalizer:
             return self._enrolled(key, *found)
         if (pattern := family.next_pattern(extents)) is None:
             return None
-        if not backends.named(backends.active)._takes_varying_sizes() or not may_trace():
+        if not backends.named(backends.active)._takes_varying_sizes or not may_trace():
             family.is_refused = True
             return None
         if (general := _traced(family, pattern, function, arguments, tensors)) is None:
@@ -125,8 +125,8 @@ def _traced(
 ) -> GeneralPlan | None:
     """Trace a call with symbols. If it cannot be, mark the family as refused."""
     # On first need, as the passes would make importing tapeflow a fifth slower.
-    from tapeflow.compiler.general_plan import GeneralPlan
-    from tapeflow.compiler.general_trace import GeneralTrace
+    from tapeflow.compiler.general.plan import GeneralPlan
+    from tapeflow.compiler.general.tracing import GeneralTrace
 
     sizes = pattern.sizes([size for x in tensors for size in x._shape])
     assert sizes is not None

@@ -12,10 +12,10 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from tapeflow.compiler.families import LEAST_FREE_SIZE
+from tapeflow.compiler.general.families import LEAST_FREE_SIZE
+from tapeflow.compiler.general.valued_sizes import GuardingAlgebra
 from tapeflow.compiler.passes.simplify import spelled
 from tapeflow.compiler.symbolic import SymbolicTrace, is_symbolic, sizes_in
-from tapeflow.compiler.valued_sizes import GuardingAlgebra
 from tapeflow.core.dtypes import INT32_MAX, INT32_MIN
 from tapeflow.core.graph import Graph, Node, Value
 from tapeflow.core.inputs import InputKey

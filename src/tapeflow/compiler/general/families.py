@@ -10,7 +10,7 @@ from tapeflow.compiler.signature import signature, template_of
 from tapeflow.core.tensor import Tensor
 
 if TYPE_CHECKING:
-    from tapeflow.compiler.general_plan import GeneralPlan
+    from tapeflow.compiler.general.plan import GeneralPlan
 
 # A size of 0 or 1 changes what ops do, as in broadcasting, so it is never a symbol.
 LEAST_FREE_SIZE = 2

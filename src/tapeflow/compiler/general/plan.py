@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, cast
 
-from tapeflow.compiler.general_trace import GeneralTrace
+from tapeflow.compiler.general.tracing import GeneralTrace
 from tapeflow.compiler.plan import Plan, graph_of
 from tapeflow.compiler.signature import Template
 from tapeflow.core.backend import Backend
