@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tapeflow as tf
-from tapeflow.backends.native import general, image, memory, program, recycling
+from tapeflow.backends.native import arena, general, image, program, recycling
 from tapeflow.backends.native.codegen.machine import runnable_targets
 from tapeflow.backends.native.weights import _constants
 from tapeflow.compiler.general import plan as general_plan
@@ -102,7 +102,7 @@ def check(function, shapes):
 def test_a_few_lowerings_serve_every_batch_and_length(function, lowerings, monkeypatch):
     monkeypatch.setattr(image, "_CHUNK_COST", 20)
     # A buffer's guard bytes start right at its end.
-    monkeypatch.setattr(memory, "_rounded_up", int)
+    monkeypatch.setattr(arena, "_rounded_up", int)
     tf.set_num_threads(3)
     with guarded(reuse_buffers=False):
         check(function, [(2 + index % 7, n, 12) for index, n in enumerate(LENGTHS)])
