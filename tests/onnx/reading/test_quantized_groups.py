@@ -73,6 +73,21 @@ def test_a_plan_multiplies_the_integers(name, is_rounded, tmp_path, monkeypatch)
     assert ("IntegerProduct" in plans[-1]) == (name in PRODUCTS and prefers_bytes())
 
 
+@pytest.mark.parametrize(("depth", "bias"), [(8, 2**31 - 1), (70_000, 0)])
+def test_real_values_do_not_wrap_around(depth, bias, tmp_path):
+    model = parsed("""(uint8[1, n] x) => (y) <float one = {1}> {
+        a = DequantizeLinear(x, one)
+        w = DequantizeLinear(integers, one)
+        b = DequantizeLinear(offsets, one)
+        y = Gemm(a, w, b)
+    }""")
+    constants = {"integers": np.full((depth, 1), 127, np.int8), "offsets": np.int32([bias])}
+    model.graph.initializer.extend(map(numpy_helper.from_array, constants.values(), constants))
+    model, given = tf.load_model(written(tmp_path, model)), {"x": np.full((1, depth), 255)}
+    for _ in range(3):
+        np.testing.assert_allclose(predicted(model, given)[0], depth * 255 * 127 + bias, rtol=1e-3)
+
+
 def test_an_export_keeps_the_convolution(tmp_path):
     assert "Conv" in assert_exports(*model_with(tmp_path, *PRODUCTS["convolution"]))
 

@@ -4,11 +4,13 @@ A file in this form means them to be, and ONNX Runtime does so too. Only a runni
 groups. Gradients, exports and backends that multiply no bytes compute the nodes one by one.
 """
 
+import math
 from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
+from tapeflow.core.dtypes import INT32_MAX
 from tapeflow.core.sizes import surely
 from tapeflow.core.tensor import Tensor
 from tapeflow.graphdef.constants import known
@@ -23,6 +25,7 @@ from tapeflow.graphdef.registry import GraphOp, op_of
 from tapeflow.ops.integer_products import Quantized, prefers_bytes
 
 _PRODUCTS = ("onnx::Conv", "onnx::MatMul", "onnx::Gemm")
+_LARGEST_TERM = 255 * 255
 _Values = dict[Port, Tensor | None]
 
 
@@ -52,7 +55,7 @@ class _Members(NamedTuple):
         return Group(nodes[-1].name, self.product.op, inputs, (), {}, GraphOp(compute))
 
     def _on_integers(self, values: _Values) -> Tensor | None:
-        """Return None if the scales vary along the sum, or the product has unusual settings."""
+        """Return None if the sum may overflow, scales vary along it, or a setting is unusual."""
         node, is_convolution = self.product, self.product.op == "onnx::Conv"
         (x, x_scale), (w, w_scale) = _operand(self.x, values), _operand(self.weights, values)
         is_flipped, rank = node.attribute("transB", int, 0), w.values.ndim
@@ -65,19 +68,26 @@ class _Members(NamedTuple):
             return None
         if None in (x.lowest, w.lowest) or not (is_convolution or rank == 2):
             return None
+        depth = math.prod(size for axis, size in enumerate(w.values.shape) if axis != outputs)
+        if not surely((room := INT32_MAX - depth * _LARGEST_TERM) >= 0):
+            return None
         if is_convolution:
             sums = convolved_sums(node, x._replace(values=windows.channels_last(x.values)), w)
         else:
             sums = multiplied(x, w._replace(values=w.values.transpose()) if is_flipped else w)
-        y = self._finished(sums, x_scale.reshape(()) * w_scale.flatten(), values)
+        y = self._finished(sums, x_scale.reshape(()) * w_scale.flatten(), room, values)
         return windows.channels_first(y) if is_convolution else y
 
-    def _finished(self, sums: Tensor, unit: Tensor, values: _Values) -> Tensor:
-        """A bias in the sums' own `unit` is added to them, and then they are scaled only once."""
+    def _finished(self, sums: Tensor, unit: Tensor, room: int, values: _Values) -> Tensor:
+        """A bias in the sums' own `unit` is added to them, if int32 has the `room` for it.
+
+        They are then scaled only once.
+        """
         bias = None
         if self.bias is not None:
             steps, scale = _operand(self.bias, values)
-            if sums.ndim and steps.values.ndim == 1 and _are_close(scale.flatten(), unit):
+            is_in_units = steps.values.ndim == 1 and _are_close(scale.flatten(), unit)
+            if sums.ndim and is_in_units and _is_within(steps, room):
                 sums = sums + steps.steps()
             else:
                 bias = _run(self.bias, values)
@@ -113,6 +123,12 @@ def _are_close(a: Tensor, b: Tensor) -> bool:
     if first is None or second is None or (1 != first.size != second.size != 1):
         return False
     return np.allclose(first, second, rtol=1e-6, atol=0)
+
+
+def _is_within(bias: Quantized, room: int) -> bool:
+    """A channel whose weights have died has so small a unit that its bias fills an int32."""
+    steps = known(bias.steps("float32"))
+    return steps is not None and bool((np.abs(steps) < room).all())
 
 
 def _grouped(block: Block) -> Block:
