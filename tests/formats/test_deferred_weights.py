@@ -106,7 +106,7 @@ def test_it_is_loaded_narrow_and_counts_as_wide(write, kind, tmp_path):
 
 @pytest.fixture(autouse=True)
 def _no_memory_that_tracemalloc_misses(monkeypatch):
-    monkeypatch.setattr(memory, "_on_huge_pages", memory.allocate)
+    monkeypatch.setattr("tapeflow.backends.native.weights._on_huge_pages", memory.allocate)
 
 
 @contextmanager
