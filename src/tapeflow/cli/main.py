@@ -13,6 +13,7 @@ from tapeflow.cli import bench, convert, demo, inspect, preview, run, train
 from tapeflow.cli.converter_flags import HELP, CommandWithConverterFlags
 from tapeflow.cli.ray_option import CommandWithRay
 from tapeflow.cli.terminal import note
+from tapeflow.core.errors import DeviceError
 from tapeflow.core.version import __version__
 
 # What bad input raises. Anything else is a fault in tapeflow, and the line says so.
@@ -46,7 +47,7 @@ def _cause(error: Exception) -> str:
         return f"{error.filename}: {error.strerror.removeprefix('load_model: ')}"
     if isinstance(error, MemoryError):
         return f"out of memory. {error}"
-    if isinstance(error, _EXPECTED):
+    if isinstance(error, (*_EXPECTED, DeviceError)):
         return str(error)
     return f"unexpected {type(error).__name__}: {error} (TAPEFLOW_TRACEBACK=1 shows where.)"
 

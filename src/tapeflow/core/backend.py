@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,8 @@ from tapeflow.core.dtypes import DTYPE_NAMES, Array, Shape
 
 if TYPE_CHECKING:
     from tapeflow.core.graph import Graph
+    from tapeflow.core.inputs import InputKey
+    from tapeflow.core.tensor import Tensor
 
 
 class Backend:
@@ -25,6 +28,7 @@ class Backend:
     # Whether its runners can take an `overwriting.Assignment`, and make it themselves.
     _updates_in_place = False
     # Whether a buffer still has the values that it was given, so that a tensor can keep just that.
+    # Such a backend's `upload` also takes a `Deferred`.
     _keeps_host_values = False
 
     def upload(self, array: Array) -> Any:
@@ -94,6 +98,10 @@ class Backend:
     def _activate(self) -> None:
         """Get ready to run kernels, or raise. It is called each time that the backend is chosen."""
 
+    def _declines(self, name: str, tensors: Mapping[InputKey, Tensor]) -> bool:
+        """Whether a call of one of tapeflow's own kernels is better left to that of `cpu`."""
+        return False
+
     @property
     def _has_own_memory(self) -> bool:
         return type(self).upload is not Backend.upload
@@ -133,7 +141,9 @@ class _Backends:
                 raise ValueError(f"no backend is named {name!r}; there are {names}")
             backend = self.late[name]()
             backend._activate()
-            register_backend(name, backend)
+            # Another thread may have been quicker.
+            with suppress(ValueError):
+                register_backend(name, backend)
         return self.by_name[name]
 
 
@@ -153,9 +163,9 @@ def register_backend(name: str, backend: Backend | Callable[[], Backend] = Backe
     instance = backend() if callable(backend) else backend
     if not isinstance(instance, Backend):
         raise TypeError(f"register_backend: expected a tf.Backend, got {type(instance).__name__}")
-    backends.by_name[name] = instance
     if instance._has_own_memory:
         backends.with_own_memory.add(name)
+    backends.by_name[name] = instance
 
 
 def set_backend(name: str) -> None:

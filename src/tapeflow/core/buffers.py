@@ -1,10 +1,13 @@
 """Between tensors and the buffers that a backend works on."""
 
-from typing import Any
+import copy
+from typing import Any, cast
 
 import numpy as np
 
 from tapeflow.core.backend import Backend, DeviceBuffer
+from tapeflow.core.deferred import Deferred
+from tapeflow.core.dtypes import Array
 from tapeflow.core.tensor import Tensor, wrap
 
 
@@ -13,9 +16,17 @@ def buffer_of(backend: Backend, tensor: Tensor) -> Any:
     data = tensor._data
     if isinstance(data, DeviceBuffer) and data.backend is backend:
         return data.handle
+    if not backend._keeps_host_values:
+        return backend.upload(tensor._array())
+    if isinstance(data, Deferred) and data.stays_narrow:
+        # It stays narrow on the host. The copy keeps the buffer from referring to its owner.
+        data.uploaded = data.uploaded or backend.upload(cast(Array, copy.copy(data)))
+        return data.uploaded
     buffer = backend.upload(tensor._array())
-    if backend._keeps_host_values and type(tensor) is Tensor:
-        tensor._data = DeviceBuffer(backend, buffer, tensor.shape)
+    # A scalar may be a literal that all backends share, and its value finds its buffer again.
+    if type(tensor) is Tensor and tensor._shape:
+        # With its address, `native` would take it for the only holder of its array.
+        tensor._located, tensor._data = None, DeviceBuffer(backend, buffer, tensor._shape)
     return buffer
 
 

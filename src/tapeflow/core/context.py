@@ -24,6 +24,8 @@ class _Listeners(threading.local):
         self.is_one_off = False
         # Whether a tape's gradient rules are running.
         self.is_pulling_back = False
+        # Whether tapeflow's own kernels should keep off a device.
+        self.is_on_host = False
 
 
 listeners = _Listeners()
@@ -52,6 +54,16 @@ class one_off:
 
     def __exit__(self, *error: object) -> None:
         listeners.is_one_off = self._previous
+
+
+class on_host:
+    """Keeps a block's calls in NumPy, as their results are needed there or are worked out once."""
+
+    def __enter__(self) -> None:
+        self._previous, listeners.is_on_host = listeners.is_on_host, True
+
+    def __exit__(self, *error: object) -> None:
+        listeners.is_on_host = self._previous
 
 
 @contextmanager

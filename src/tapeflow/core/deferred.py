@@ -67,6 +67,7 @@ class Deferred:
         "operands",
         "shape",
         "stored",
+        "uploaded",
     )
 
     def __init__(
@@ -79,6 +80,8 @@ class Deferred:
     ) -> None:
         self.shape, self.dtype = tuple(shape), np.dtype(dtype)
         self.stored, self.form, self.operands = stored, form, operands
+        # Its buffer on a device, once one has needed it.
+        self.uploaded: Any = None
         self._array: Array | None = None
         # How often it is still made only for the moment.
         self._passing_uses = _MOST_PASSING_USES if self.stays_narrow else 0

@@ -5,14 +5,14 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tapeflow.core.backend import backends
+from tapeflow.core.backend import Backend, backends
 from tapeflow.core.buffers import buffer_of, tensor_of
 from tapeflow.core.context import listeners
 from tapeflow.core.debug_mode import check_for_new_nan, debugging
 from tapeflow.core.deferred import Deferred
 from tapeflow.core.errors import DTypeError
 from tapeflow.core.inputs import InputKey, flatten_lists, regroup_lists
-from tapeflow.core.kernel_registry import KernelConfig, find_kernel, kernels
+from tapeflow.core.kernel_registry import KernelConfig, find_kernel, is_stock, kernels, stock_kernel
 from tapeflow.core.masks import live_masks, lost_masks, note_op
 from tapeflow.core.narrow_kernels import narrow_result
 from tapeflow.core.size_limit import MOST_VALUES, UNBOUNDED_KERNELS, size_limit
@@ -105,7 +105,10 @@ def _call(
     if not 0 < bound <= MOST_VALUES or config.kernel_name in UNBOUNDED_KERNELS:
         size_limit.check_call(config.kernel_name, tensors, attrs)
     if config.backend_name in backends.with_own_memory:
-        return _execute_on_device(config, tensors, attrs)
+        backend, name = backends.named(config.backend_name), config.kernel_name
+        if not (is_stock(config) and (listeners.is_on_host or backend._declines(name, tensors))):
+            return _execute_on_device(backend, config, tensors, attrs)
+        config = stock_kernel(name)
     if is_narrow and (narrow := narrow_result(config, tensors, attrs)) is not None:
         return wrap(narrow)
     if is_large and (result := large_calls.run(config, tensors, attrs, False)) is not None:
@@ -127,9 +130,11 @@ def _flat_tensors(name: str, inputs: Any) -> dict[InputKey, Tensor]:
 
 
 def _execute_on_device(
-    config: KernelConfig, tensors: Mapping[InputKey, Tensor], attrs: Mapping[str, Any]
+    backend: Backend,
+    config: KernelConfig,
+    tensors: Mapping[InputKey, Tensor],
+    attrs: Mapping[str, Any],
 ) -> Tensor | list[Tensor]:
-    backend = backends.named(config.backend_name)
     buffers = regroup_lists({key: buffer_of(backend, x) for key, x in tensors.items()})
     result = config.kernel_func(**buffers, **attrs)
     if type(result) is list:

@@ -17,6 +17,10 @@ class JitError(ValueError):
     """A function under `jit(strict=True)` cannot be compiled."""
 
 
+class DeviceError(RuntimeError):
+    """A backend's device is missing, or has been lost."""
+
+
 DAMAGED = "it is truncated or damaged; download or copy it again"
 
 

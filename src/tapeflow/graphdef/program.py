@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tapeflow.core.context import unobserved
+from tapeflow.core.context import on_host, unobserved
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.variable import Variable
 from tapeflow.graphdef.call import Call
@@ -82,7 +82,7 @@ class Program:
         step = Step(node, op, keywords, inputs, controls, op.value_positions(node), outputs)
         if op.is_eager or op.is_random or controls or not all(map(self._is_constant, inputs)):
             return step
-        with unobserved():
+        with unobserved(), on_host():
             step.run(self._known, None)
         return None
 

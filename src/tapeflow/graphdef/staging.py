@@ -58,6 +58,7 @@ def _assign_stages(
                 not step.op.is_random and foreseen.issuperset(step.inputs)
             ):
                 foreseen.update(step.outputs)
+                step.is_foreseen = True
         stage_of.update(dict.fromkeys(step.outputs, stage))
         stages[stage].append(step)
     return stages, foreseen

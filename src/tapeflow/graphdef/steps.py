@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
 from tapeflow.compiler.static.tracing import BoundedTrace
-from tapeflow.core.context import listeners
+from tapeflow.core.context import listeners, on_host
 from tapeflow.core.errors import DTypeError, ModelFormatError, ShapeError
 from tapeflow.core.size_limit import TooLargeError
 from tapeflow.core.tensor import Tensor
@@ -60,6 +60,8 @@ class Step:
     controls: list[Port]
     value_positions: tuple[int, ...] = ()
     outputs: list[Port] = field(default_factory=list)
+    # Whether its results follow from constants and shapes, so that a device has no part in them.
+    is_foreseen: bool = False
 
     def reads(self) -> list[Port]:
         return [*self.inputs, *self.controls]
@@ -71,6 +73,9 @@ class Step:
             return
         if isinstance(trace := listeners.trace, BoundedTrace):
             done, results = self._in_both_branches(trace, operands, values, call)
+        elif self.is_foreseen:
+            with on_host():
+                done, results = True, self.results(operands, call)
         else:
             done, results = True, self.results(operands, call)
         for port in self.outputs:

@@ -187,7 +187,9 @@ class _RandomTone(_Augmentation):
     def _check_range(self, x: Tensor) -> None:
         """Warn if the first pictures that are not blank are on another scale than `value_range`."""
         # An export's tensors have no values. A trace's do, and a look at them changes no result.
-        pixels = None if type(x) is Tensor and isinstance(x._data, DeviceBuffer) else x._array()
+        data = x._data if type(x) is Tensor else None
+        is_absent = isinstance(data, DeviceBuffer) and not data.backend._has_own_memory
+        pixels = None if is_absent else x._array()
         if not isinstance(pixels, np.ndarray) or not pixels.size or not pixels.any():
             return
         low, high = self._checked_range = self.value_range

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from tapeflow.core.backend import backends
 from tapeflow.core.dtypes import FLOATS
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.undo import Bounds, current_undo
@@ -60,7 +61,9 @@ class _Undo:
     def _follow(self, variables: Iterable[Variable]) -> None:
         self._state += variables
         self._trained = [x for x in self._state if x.trainable and x.dtype in FLOATS]
-        self._is_large = sum(variable.size for variable in self._state) > _LARGE_STATE
+        # On a device, that look would take a copy of all the weights.
+        is_on_host = backends.active not in backends.with_own_memory
+        self._is_large = is_on_host and sum(x.size for x in self._state) > _LARGE_STATE
 
     def _follow_new_writes(self) -> None:
         if self._newly_written:

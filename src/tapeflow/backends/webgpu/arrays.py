@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-import math
 import time
 import weakref
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from tapeflow.backends.webgpu import journal
-from tapeflow.backends.webgpu.device import Device, DeviceLostError
+from tapeflow.backends.webgpu.device import Device
 from tapeflow.backends.webgpu.journal import Record
 from tapeflow.backends.webgpu.limits import WORD_BYTES, device_bytes
 from tapeflow.backends.webgpu.pool import Block
 from tapeflow.core.context import listeners
+from tapeflow.core.deferred import AnyArray
 from tapeflow.core.dtypes import DTYPE_NAMES, Array, Shape
-from tapeflow.core.graph import Graph
+from tapeflow.core.errors import DeviceError
 from tapeflow.core.monitoring import KernelProfile
+
+DEVICE_DTYPES = frozenset({"float32", "int32", "bool"})
+# Every live storage that a shader has filled. A `WeakSet` is not safe for threads or Ctrl-C.
+_computed: set[weakref.ref[Storage]] = set()
 
 
 class Storage:
@@ -35,47 +40,46 @@ class Storage:
     ) -> None:
         self.size, self.dtype, self.record = size, dtype, record
         self._device, self._block = device, block
-        if record.values is None:
-            _only_on_device.add(self)
+        if block is not None:
+            _computed.add(weakref.ref(self, _computed.discard))
 
     def on(self, device: Device) -> Block:
-        if self._block is None or self._device is not device:
-            began, values = time.perf_counter(), self.values()
+        if (block := self._block) is None or self._device is not device:
+            values, began = self.values(), time.perf_counter()
             words = np.ascontiguousarray(values, np.int32 if self.dtype == "bool" else None)
             block = device.take(device_bytes(self.size))
             device.write(block, words.reshape(-1))
-            self._device, self._block = device, block
-            journal.backlog.uploaded_bytes += words.nbytes
+            self._block, self._device = block, device
             self._note("Upload", began)
-        return self._block
+        return block
 
     def values(self) -> Array:
         if self.record.values is None:
             try:
                 self._download()
-            except DeviceLostError:
-                journal.compute_again(storage.record for storage in list(_only_on_device))
-        assert self.record.values is not None
-        return self.record.values
+            except (DeviceError, MemoryError):
+                # All at once, or each would repeat the calls that they share.
+                journal.compute_again(_only_on_device())
+                if self.record.values is None:
+                    raise
+        return np.asarray(self.record.values)
 
     def _download(self) -> None:
         assert self._device is not None and self._block is not None
-        began, is_bool = time.perf_counter(), self.dtype == "bool"
-        with self._device.guarded():
-            words = self._device.read(self._block, device_bytes(self.size))[
-                : self.size * WORD_BYTES
-            ]
+        began, nbytes = time.perf_counter(), self.size * WORD_BYTES
+        with self._device:
+            words = self._device.read(self._block, device_bytes(self.size))[:nbytes]
+        is_bool = self.dtype == "bool"
         self.record.settle(words.view(np.int32) != 0 if is_bool else words.view(self.dtype))
         self._note("Download", began)
 
     def _note(self, name: str, began: float) -> None:
+        nbytes = self.size * WORD_BYTES
+        journal.period.held_bytes += nbytes
         if (recorder := listeners.transfers) is not None:
-            milliseconds, nbytes = (time.perf_counter() - began) * 1000, self.size * WORD_BYTES
+            milliseconds = (time.perf_counter() - began) * 1000
             shapes: list[Shape] = [(self.size,)]
             recorder.add(KernelProfile(name, milliseconds, nbytes, shapes, shapes, False))
-
-
-_only_on_device: weakref.WeakSet[Storage] = weakref.WeakSet()
 
 
 class DeviceArray:
@@ -87,23 +91,33 @@ class DeviceArray:
         self.storage, self.shape, self.dtype = storage, shape, storage.dtype
 
     @classmethod
-    def of(cls, values: Array) -> DeviceArray:
-        return cls(Storage(values.size, DTYPE_NAMES[values.dtype], Record(values)), values.shape)
+    def of(cls, values: AnyArray) -> DeviceArray:
+        dtype = DTYPE_NAMES[values.dtype]
+        if not values.shape and dtype in DEVICE_DTYPES:
+            return _scalar(dtype, np.asarray(values).tobytes())
+        return cls(Storage(values.size, dtype, Record(values)), values.shape)
 
     def values(self) -> Array:
         return self.storage.values().reshape(self.shape)
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+
+@lru_cache(maxsize=256)
+def _scalar(dtype: str, raw: bytes) -> DeviceArray:
+    """The numbers in eager code are new tensors at each call, and are uploaded only once."""
+    return DeviceArray(Storage(1, dtype, Record(np.frombuffer(raw, dtype))), ())
 
 
-def note_call(
-    graph: Graph, given: Sequence[DeviceArray], outputs: Sequence[DeviceArray], work: int
-) -> None:
-    """Put a call in the journal. Once that is long, the host gets a copy of all that it lacks."""
-    journal.note(graph, [x.storage.record for x in given], [y.storage.record for y in outputs])
-    if journal.backlog.is_full_after(work):
-        for storage in list(_only_on_device):
-            storage.values()
-        _only_on_device.clear()
+def _only_on_device() -> dict[Record, Storage]:
+    storages: Sequence[Storage | None] = [reference() for reference in _computed.copy()]
+    return {x.record: x for x in storages if x is not None and x.record.values is None}
+
+
+def end_period(device: Device) -> None:
+    """Keep the journal short, and the queue too, which Python could fill without end."""
+    live = _only_on_device()
+    for record in journal.reaching_before(journal.start_period(), live):
+        live[record].values()
+    # These copies take the place of the journal, and do not add to it.
+    journal.period.held_bytes = 0
+    with device:
+        device.wait()

@@ -2,48 +2,61 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tapeflow.backends.webgpu.limits import Limits
 from tapeflow.backends.webgpu.pool import Block, Pool
 from tapeflow.core.dtypes import Array
+from tapeflow.core.errors import DeviceError
 from tapeflow.core.extras import import_extra
 from tapeflow.core.user_warnings import warn_user
 
+Result = TypeVar("Result")
 _MOST_PIPELINES = 4096
-_WAY_OUT = (
-    'Tensors and weights keep their values. Call tf.set_backend("webgpu") for a new device, or '
-    'tf.set_backend("native").'
+_NO_ADAPTER = (
+    "webgpu: no adapter was found. It needs a GPU with a Vulkan, Metal or Direct3D 12 driver. The "
+    "backend 'native' runs on the CPU."
+)
+_LOST = (
+    "webgpu: the device {} was lost. Tensors and weights keep their values. Call "
+    'tf.set_backend("webgpu") for a new device, or tf.set_backend("native").'
+)
+_FORKED = (
+    "webgpu: a process that was forked after its parent chose this backend cannot use the GPU. "
+    'Start it with "spawn", or call tf.set_backend("native") in it.'
+)
+_FULL = (
+    "webgpu: the memory of {} is full. Tensors and weights keep their values. Use a smaller batch, "
+    "or let go of some tensors."
 )
 
 
-class DeviceLostError(RuntimeError):
-    pass
-
-
 class Command(NamedTuple):
+    """A dispatch, as the handles of WebGPU's C interface. It keeps their `owners` alive."""
+
     pipeline: Any
     bind_group: Any
     grid: tuple[int, int]
+    owners: tuple[Any, Any]
 
 
 class Device:
+    """Use it in a `with` block, which gives a full memory or a loss a clear error."""
+
     def __init__(self) -> None:
         self._wgpu = wgpu = import_extra("wgpu", "gpu", "the backend 'webgpu'")
         try:
             adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")
             self.raw = adapter.request_device_sync(required_limits=dict(adapter.limits))
         except RuntimeError as error:
-            raise RuntimeError(
-                "webgpu: no adapter was found. It needs a GPU with a Vulkan, Metal or Direct3D 12 "
-                'driver. tf.set_backend("native") runs on the CPU.'
-            ) from error
+            raise DeviceError(_NO_ADAPTER) from error
         self.name: str = adapter.info["device"]
         self.is_software: bool = adapter.info["adapter_type"] == "CPU"
         allowed = self.raw.limits
@@ -56,69 +69,84 @@ class Device:
         )
         # Why it cannot be used any more.
         self.fault: str | None = None
-        self._pool = Pool(self._new_buffer)
+        self.pool = Pool(self._new_buffer, self.limits.binding_bytes)
         self.pipeline = lru_cache(_MOST_PIPELINES)(self._new_pipeline)
+        self._interruptions: list[BaseException] = []
 
-    @contextmanager
-    def guarded(self) -> Iterator[None]:
-        """Give a full memory or a lost device an error that says what to do."""
+    def __enter__(self) -> None:
         if self.fault is not None:
-            raise DeviceLostError(f"webgpu: {self.fault}. {_WAY_OUT}")
-        try:
-            yield
-        except self._wgpu.GPUOutOfMemoryError as error:
-            raise MemoryError(
-                f"webgpu: the memory of {self.name} is full. No variable has changed. Use a "
-                "smaller batch, or let go of some tensors."
-            ) from error
-        except (self._wgpu.GPUError, RuntimeError) as error:
-            if self.is_usable():
-                raise
-            raise DeviceLostError(f"webgpu: {self.fault}. {_WAY_OUT}") from error
+            raise DeviceError(self.fault)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None or not isinstance(error, self._wgpu.GPUError | RuntimeError):
+            return
+        if type(error) is not DeviceError and not self.is_usable():
+            raise DeviceError(self.fault) from error
+        if self._is_full(error):
+            raise MemoryError(_FULL.format(self.name)) from error
+
+    def _is_full(self, error: BaseException) -> bool:
+        """`wgpu` reports most failures to allocate as errors of validation."""
+        return isinstance(error, self._wgpu.GPUOutOfMemoryError) or (
+            isinstance(error, self._wgpu.GPUError) and "not enough memory" in str(error).lower()
+        )
 
     def is_usable(self) -> bool:
         """`wgpu` only logs a loss, but a lost device then refuses even the least buffer."""
         try:
             if self.fault is None:
                 self._new_buffer(16)
-        except self._wgpu.GPUValidationError:
-            self.fault = f"the device {self.name} was lost"
-        except self._wgpu.GPUOutOfMemoryError:
-            pass
+        except self._wgpu.GPUError as error:
+            if not self._is_full(error):
+                self.fault = _LOST.format(self.name)
         return self.fault is None
 
-    def take(self, nbytes: int) -> Block:
+    def _with_room(self, allocating: Callable[..., Result], *arguments: Any) -> Result:
+        """Call a function, and if the memory is full, once more with all that can be freed."""
         try:
-            return self._pool.take(nbytes, self.limits.binding_bytes)
-        except self._wgpu.GPUOutOfMemoryError:
-            self._pool.release()
-            self.wait()
-            return self._pool.take(nbytes, self.limits.binding_bytes)
+            return allocating(*arguments)
+        except self._wgpu.GPUError as error:
+            if not self._is_full(error):
+                raise
+        gc.collect()
+        self.pool.release()
+        self.wait()
+        return allocating(*arguments)
+
+    def take(self, nbytes: int) -> Block:
+        return self._with_room(self.pool.take, nbytes)
 
     def _new_buffer(self, nbytes: int) -> Any:
         usage = self._wgpu.BufferUsage
         return self.raw.create_buffer(
-            size=nbytes, usage=usage.STORAGE | usage.COPY_SRC | usage.COPY_DST
+            size=nbytes, usage=usage.STORAGE | usage.UNIFORM | usage.COPY_SRC | usage.COPY_DST
         )
 
     def uniform(self, words: Array) -> Any:
         return self.raw.create_buffer_with_data(data=words, usage=self._wgpu.BufferUsage.UNIFORM)
 
-    def _new_pipeline(self, source: str) -> Any:
+    def _new_pipeline(self, source: str) -> tuple[Any, Any]:
         module = self.raw.create_shader_module(code=source)
-        return self.raw.create_compute_pipeline(layout="auto", compute={"module": module})
+        pipeline = self.raw.create_compute_pipeline(layout="auto", compute={"module": module})
+        return pipeline, pipeline.get_bind_group_layout(0)
 
-    def bind_group(self, pipeline: Any, resources: Sequence[Any]) -> Any:
+    def command(self, source: str, resources: Sequence[Any], grid: tuple[int, int]) -> Command:
+        pipeline, layout = self.pipeline(source)
         entries = [{"binding": number, "resource": x} for number, x in enumerate(resources)]
-        return self.raw.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries)
+        group = self.raw.create_bind_group(layout=layout, entries=entries)
+        return Command(pipeline._internal, group._internal, grid, (pipeline, group))
 
     def submit(self, commands: Iterable[Command]) -> None:
+        """The wrappers of `wgpu` would take 6 us a dispatch. `finish` still reports any error."""
+        native = self._wgpu.backends.wgpu_native
+        library, no_offsets = native.lib, native.ffi.NULL
         encoder = self.raw.create_command_encoder()
         compute = encoder.begin_compute_pass()
-        for pipeline, bind_group, grid in commands:
-            compute.set_pipeline(pipeline)
-            compute.set_bind_group(0, bind_group)
-            compute.dispatch_workgroups(*grid)
+        handle = compute._internal
+        for pipeline, bind_group, (across, down), _ in commands:
+            library.wgpuComputePassEncoderSetPipeline(handle, pipeline)
+            library.wgpuComputePassEncoderSetBindGroup(handle, 0, bind_group, 0, no_offsets)
+            library.wgpuComputePassEncoderDispatchWorkgroups(handle, across, down, 1)
         compute.end()
         self.raw.queue.submit([encoder.finish()])
 
@@ -126,13 +154,31 @@ class Device:
         self.raw.queue.write_buffer(block.buffer, 0, words)
 
     def read(self, block: Block, nbytes: int) -> Array:
-        return np.frombuffer(self.raw.queue.read_buffer(block.buffer, 0, nbytes), np.uint8)
+        read = self.raw.queue.read_buffer
+        return np.frombuffer(self._with_room(self._awaited, read, block.buffer, 0, nbytes), "u1")
 
     def wait(self) -> None:
-        self.raw.queue.on_submitted_work_done_sync()
+        self._awaited(self.raw.queue.on_submitted_work_done_sync)
+
+    def _awaited(self, waiting: Callable[..., Result], *arguments: Any) -> Result:
+        """After a Ctrl-C the driver still calls back, to a function that only the traceback holds.
+
+        So that is kept until a later wait has ended, as the queue runs in order.
+        """
+        earlier = self._interruptions[:]
+        try:
+            result = waiting(*arguments)
+        except BaseException as error:
+            if not isinstance(error, self._wgpu.GPUError):
+                self._interruptions.append(error)
+            raise
+        if earlier:
+            self._interruptions = [x for x in self._interruptions if x not in earlier]
+        return result
 
 
 _device: Device | None = None
+_opening = threading.Lock()
 
 
 def current_device() -> Device:
@@ -142,19 +188,22 @@ def current_device() -> Device:
 def open_device() -> Device:
     """Return the device, which is a new one if there was none, or if that was lost."""
     global _device
-    if _device is None or not _device.is_usable():
-        _device = Device()
-        if _device.is_software:
-            warn_user(
-                f"webgpu: the only adapter is {_device.name}, a software one that runs on the CPU. "
-                "The backend 'native' is much faster there."
-            )
-    return _device
+    if _device is not None and _device.fault is _FORKED:
+        raise DeviceError(_FORKED)
+    with _opening:
+        if _device is None or not _device.is_usable():
+            lost, _device = _device, Device()
+            if _device.is_software and not (lost and lost.is_software):
+                warn_user(
+                    f"webgpu: the only adapter is {_device.name}, a software one that runs on the "
+                    "CPU. The backend 'native' is much faster there."
+                )
+        return _device
 
 
 def _disown() -> None:
     if _device is not None:
-        _device.fault = "a forked process cannot use its parent's device"
+        _device.fault = _FORKED
 
 
 if hasattr(os, "register_at_fork"):

@@ -6,61 +6,76 @@ before has finished with it by the time that its next user runs.
 
 import heapq
 import itertools
+import threading
+import weakref
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 _SMALLEST = 256
 _ALWAYS_KEPT_BYTES = 256 << 20
-# The serial numbers of the free buffers of one size, as a heap.
-_Shelf: TypeAlias = list[int]
 _next_serial = itertools.count().__next__
 
 
 class Block:
-    __slots__ = ("_shelf", "buffer", "serial")
+    """A buffer, for as long as it is in use."""
 
-    def __init__(self, shelf: _Shelf, serial: int, buffer: Any) -> None:
-        self._shelf, self.serial, self.buffer = shelf, serial, buffer
+    __slots__ = ("__weakref__", "buffer", "serial")
 
-    # Bound early, as a module's names may be gone when Python exits.
-    def __del__(self, push: Callable[..., None] = heapq.heappush) -> None:
-        push(self._shelf, self.serial)
+    def __init__(self, serial: int, buffer: Any) -> None:
+        self.serial, self.buffer = serial, buffer
 
 
 class Pool:
     """The oldest free buffer goes first, so a repeated call meets the bind groups that it made."""
 
-    def __init__(self, allocate: Callable[[int], Any]) -> None:
-        self._allocate = allocate
-        self._shelves: defaultdict[int, _Shelf] = defaultdict(list)
-        # Held here too, or the collector would finalise a buffer along with its block.
+    def __init__(self, allocate: Callable[[int], Any], largest: int) -> None:
+        self._allocate, self._largest = allocate, largest
+        self._lock = threading.Lock()
         self._buffers: dict[int, Any] = {}
-        self._total_bytes = self._most_used_bytes = 0
+        # For each size, the serial numbers of the free buffers, as a heap.
+        self._shelves: defaultdict[int, list[int]] = defaultdict(list)
+        # A block's end only appends to a list, in C. A `__del__` would swallow a Ctrl-C.
+        self._lent: dict[weakref.ref[Block], tuple[int, int]] = {}
+        self._returned: list[weakref.ref[Block]] = []
+        self.total_bytes = self._most_used_bytes = 0
 
-    def take(self, nbytes: int, largest: int) -> Block:
+    def take(self, nbytes: int) -> Block:
         # Four sizes in each octave.
         step = max(1 << max(nbytes.bit_length() - 3, 0), _SMALLEST)
-        size = min(nbytes + -nbytes % step, largest)
-        shelf = self._shelves[size]
-        try:
-            serial = heapq.heappop(shelf)
-        except IndexError:
-            serial = self._add(size)
-        return Block(shelf, serial, self._buffers[serial])
-
-    def _add(self, size: int) -> int:
-        free = sum(size * len(shelf) for size, shelf in self._shelves.copy().items())
-        self._most_used_bytes = max(self._most_used_bytes, self._total_bytes - free + size)
-        if free > max(self._most_used_bytes, _ALWAYS_KEPT_BYTES):
-            self.release()
-        self._buffers[serial := _next_serial()] = self._allocate(size)
-        self._total_bytes += size
-        return serial
+        size = min(nbytes + -nbytes % step, self._largest)
+        with self._lock:
+            if self._returned:
+                self._shelve()
+            shelf = self._shelves[size]
+            serial = heapq.heappop(shelf) if shelf else self._add(size)
+            block = Block(serial, self._buffers[serial])
+            self._lent[weakref.ref(block, self._returned.append)] = size, serial
+        return block
 
     def release(self) -> None:
         """Give the free buffers back to the driver."""
-        for size, shelf in self._shelves.copy().items():
+        with self._lock:
+            self._shelve()
+            self._destroy_free()
+
+    def _shelve(self) -> None:
+        while self._returned:
+            size, serial = self._lent.pop(self._returned.pop())
+            heapq.heappush(self._shelves[size], serial)
+
+    def _add(self, size: int) -> int:
+        free = sum(size * len(shelf) for size, shelf in self._shelves.items())
+        used = self.total_bytes - free + size
+        if free > max(self._most_used_bytes, used, _ALWAYS_KEPT_BYTES):
+            self._destroy_free()
+        self._buffers[serial := _next_serial()] = self._allocate(size)
+        self.total_bytes += size
+        self._most_used_bytes = max(self._most_used_bytes, used)
+        return serial
+
+    def _destroy_free(self) -> None:
+        for size, shelf in self._shelves.items():
             while shelf:
+                self.total_bytes -= size
                 self._buffers.pop(shelf.pop()).destroy()
-                self._total_bytes -= size

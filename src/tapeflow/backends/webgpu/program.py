@@ -6,11 +6,13 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tapeflow.backends.webgpu.arrays import DeviceArray, Storage, note_call
+from tapeflow.backends.webgpu import journal
+from tapeflow.backends.webgpu.arrays import DeviceArray, Storage, end_period
 from tapeflow.backends.webgpu.device import Command, Device, current_device
 from tapeflow.backends.webgpu.image import HostCall, Image, Launch, compile_graph, packed_words
 from tapeflow.backends.webgpu.journal import Record
@@ -25,15 +27,16 @@ from tapeflow.core.replay import run_node
 Arrays: TypeAlias = Sequence[DeviceArray]
 # A training step's variables go round a few sets of buffers.
 _MOST_BIND_GROUPS = 16
+_serial_of = attrgetter("serial")
 
 
 class Program:
     """A graph, compiled for the device. After a loss it loads itself onto the new one."""
 
     def __init__(self, graph: Graph, *, is_generic: bool = False) -> None:
-        self._graph, self._is_generic = graph, is_generic
+        self._graph, self._constants = _with_constants_as_weights(graph)
+        self._is_generic, self._is_repeatable = is_generic, _is_repeatable(graph)
         self._loaded = self._load()
-        self._is_repeatable = _is_repeatable(graph)
 
     def _load(self) -> _LoadedImage:
         device = current_device()
@@ -44,14 +47,28 @@ class Program:
         return partial(self.run, weights)
 
     def run(self, weights: Arrays, inputs: Arrays) -> list[DeviceArray]:
-        if self._loaded.device is not current_device():
-            self._loaded = self._load()
-        outputs = self._loaded.run(weights, inputs, self._graph.outputs)
+        if (loaded := self._loaded).device is not current_device():
+            loaded = self._loaded = self._load()
+        if journal.period.is_over:
+            end_period(loaded.device)
+        given = [x.storage for x in (*weights, *self._constants, *inputs)]
+        outputs = loaded.run(given, self._graph.outputs)
         if not self._is_repeatable:
             for y in outputs:
                 y.values()
-        note_call(self._graph, [*weights, *inputs], outputs, self._loaded.work)
+        records = [y.storage.record for y in outputs]
+        journal.note(self._graph, [x.record for x in given], records, loaded.work)
         return outputs
+
+
+def _with_constants_as_weights(graph: Graph) -> tuple[Graph, Arrays]:
+    """Then eager calls and all plans share one copy. The lowering reads scalars and indices."""
+    backend, renamed, arrays = backends.named("webgpu"), {}, []
+    for x in graph.use_counts():
+        if x.constant is not None and x.dtype == "float32" and x.size > 1:
+            renamed[x] = Value(x.shape, x.dtype)
+            arrays.append(buffer_of(backend, x.constant))
+    return graph.with_weights(renamed) if renamed else graph, arrays
 
 
 def _is_repeatable(graph: Graph) -> bool:
@@ -60,28 +77,53 @@ def _is_repeatable(graph: Graph) -> bool:
 
 
 class _Step:
-    """A launch with its pipeline, and the bind groups of its latest calls."""
+    """A launch, with the bind groups of its latest calls."""
 
-    def __init__(self, launch: Launch, device: Device, source: str, words: list[Any]) -> None:
-        self.launch, self._device, self._words = launch, device, words
-        self._pipeline = device.pipeline(source)
+    def __init__(self, launch: Launch, source: str, words: list[Any]) -> None:
+        self.launch, self._source, self._words = launch, source, words
         self._commands: dict[tuple[int, ...], Command] = {}
 
-    def command(self, blocks: dict[int, Block]) -> Command:
-        key = tuple([blocks[slot].serial for slot in self.launch.slots])
-        if key not in self._commands:
-            if len(self._commands) == _MOST_BIND_GROUPS:
-                del self._commands[next(iter(self._commands))]
-            resources = [*(blocks[slot].buffer for slot in self.launch.slots), *self._words]
-            bind_group = self._device.bind_group(self._pipeline, resources)
-            self._commands[key] = Command(self._pipeline, bind_group, self.launch.grid)
-        return self._commands[key]
+    def command(self, device: Device, blocks: dict[int, Block]) -> Command:
+        bound = [blocks[slot] for slot in self.launch.slots]
+        if (command := self._commands.get(key := tuple(map(_serial_of, bound)))) is None:
+            resources = [*(block.buffer for block in bound), *self._words]
+            command = device.command(self._source, resources, self.launch.grid)
+            _remember(self._commands, key, command)
+        return command
 
 
 class _Submission:
+    """Steps that go to the queue together, with the commands of its latest calls."""
+
     def __init__(self, steps: list[_Step]) -> None:
-        self.steps = steps
+        self._steps = steps
         self.slots = list(dict.fromkeys(slot for step in steps for slot in step.launch.slots))
+        self._commands: dict[tuple[int, ...], list[Command]] = {}
+
+    def run(self, device: Device, blocks: dict[int, Block]) -> None:
+        key = tuple([blocks[slot].serial for slot in self.slots])
+        if (commands := self._commands.get(key)) is None:
+            commands = [step.command(device, blocks) for step in self._steps]
+            _remember(self._commands, key, commands)
+        if (recorder := listeners.recorder) is None:
+            device.submit(commands)
+            # An eager kernel's time is taken around this call.
+            if listeners.transfers is not None:
+                device.wait()
+            return
+        for step, command in zip(self._steps, commands, strict=True):
+            device.wait()
+            began = time.perf_counter()
+            device.submit([command])
+            device.wait()
+            milliseconds = (time.perf_counter() - began) * 1000
+            recorder.add(step.launch.profile._replace(kernel_time_ms=milliseconds))
+
+
+def _remember(latest: dict[tuple[int, ...], Any], key: tuple[int, ...], item: Any) -> None:
+    if len(latest) >= _MOST_BIND_GROUPS:
+        del latest[next(iter(latest))]
+    latest[key] = item
 
 
 class _LoadedImage:
@@ -90,15 +132,17 @@ class _LoadedImage:
         # Two calls with host steps in them must not take turns in the kept slots.
         self._lock = threading.Lock()
         constants = {number: x.constant for number, x in enumerate(image.slots) if x.constant}
-        self._weights = {n: x.position for n, x in constants.items() if isinstance(x, Weight)}
+        # The place of each slot's storage among the weights and inputs, which come last.
+        self._places = {n: x.position for n, x in constants.items() if isinstance(x, Weight)}
+        self._places.update(zip(image.inputs, range(-len(image.inputs), 0), strict=True))
         self._literals = {
-            number: DeviceArray.of(np.asarray(constant.evaluate([]))).storage
+            number: DeviceArray.of(constant.evaluate([])).storage
             for number, constant in constants.items()
-            if number not in self._weights
+            if number not in self._places
         }
         launches = image.launches
         self.work = sum(image.slots[slot].nbytes for x in launches for slot in x.slots)
-        with device.guarded():
+        with device:
             steps = iter(self._steps(launches))
             setup = [next(steps) for _ in image.setup]
             self._calls = [
@@ -107,7 +151,7 @@ class _LoadedImage:
             ]
             self._kept = {n: device.take(x.nbytes) for n, x in enumerate(image.slots) if x.is_kept}
             if setup:
-                device.submit([step.command(self._kept) for step in setup])
+                device.submit([step.command(device, self._kept) for step in setup])
 
     def _steps(self, launches: Sequence[Launch]) -> list[_Step]:
         words, places = packed_words(launches)
@@ -115,50 +159,35 @@ class _LoadedImage:
         steps = []
         for launch, (offset, size) in zip(launches, places, strict=True):
             binding = [{"buffer": buffer, "offset": offset, "size": size}] if size else []
-            steps.append(_Step(launch, self.device, self._image.shaders[launch.shader], binding))
+            steps.append(_Step(launch, self._image.shaders[launch.shader], binding))
         return steps
 
-    def run(self, weights: Arrays, inputs: Arrays, outputs: Sequence[Value]) -> list[DeviceArray]:
+    def run(self, given: Sequence[Storage], outputs: Sequence[Value]) -> list[DeviceArray]:
         image, device, blocks = self._image, self.device, self._kept.copy()
-        storages = self._literals | {slot: weights[n].storage for slot, n in self._weights.items()}
-        storages.update(zip(image.inputs, (x.storage for x in inputs), strict=True))
+        storages = {slot: given[place] for slot, place in self._places.items()}
+        storages.update(self._literals)
 
         def array_in(slot: int, value: Value) -> DeviceArray:
-            if slot not in storages and value.size:
-                storages[slot] = Storage(value.size, value.dtype, Record(), device, blocks[slot])
-            elif slot not in storages:
-                return DeviceArray.of(np.empty(value.shape, value.dtype))
-            return DeviceArray(storages[slot], value.shape)
+            if (storage := storages.get(slot)) is None:
+                if not (size := value.size):
+                    return DeviceArray.of(np.empty(value.shape, value.dtype))
+                storage = Storage(size, value.dtype, Record(), device, blocks[slot])
+                storages[slot] = storage
+            return DeviceArray(storage, value.shape)
 
-        with self._lock:
+        with device, self._lock:
             for call in self._calls:
                 if isinstance(call, HostCall):
-                    given = list(map(array_in, call.inputs, call.node.inputs.values()))
-                    storages.update(zip(call.outputs, _run_on_host(call, given), strict=True))
+                    arrays = list(map(array_in, call.inputs, call.node.inputs.values()))
+                    storages.update(zip(call.outputs, _run_on_host(call, arrays), strict=True))
                     continue
-                with device.guarded():
-                    for slot in call.slots:
-                        if slot in storages:
-                            blocks[slot] = storages[slot].on(device)
-                        elif slot not in blocks:
-                            blocks[slot] = device.take(image.slots[slot].nbytes)
-                    self._submit(call.steps, blocks)
+                for slot in call.slots:
+                    if slot in storages:
+                        blocks[slot] = storages[slot].on(device)
+                    elif slot not in blocks:
+                        blocks[slot] = device.take(image.slots[slot].nbytes)
+                call.run(device, blocks)
         return list(map(array_in, image.outputs, outputs))
-
-    def _submit(self, steps: list[_Step], blocks: dict[int, Block]) -> None:
-        if (recorder := listeners.recorder) is None:
-            self.device.submit([step.command(blocks) for step in steps])
-            # An eager kernel's time is taken around this call.
-            if listeners.transfers is not None:
-                self.device.wait()
-            return
-        for step in steps:
-            self.device.wait()
-            began = time.perf_counter()
-            self.device.submit([step.command(blocks)])
-            self.device.wait()
-            milliseconds = (time.perf_counter() - began) * 1000
-            recorder.add(step.launch.profile._replace(kernel_time_ms=milliseconds))
 
 
 def _run_on_host(call: HostCall, given: Arrays) -> list[Storage]:

@@ -6,6 +6,7 @@ from typing import Any
 from tapeflow.compiler.passes.hoisting import is_worth_precomputing
 from tapeflow.compiler.passes.matcher import Call, Pass, Rewriter
 from tapeflow.compiler.passes.nodes import constant_value, scalar
+from tapeflow.core.context import on_host
 from tapeflow.core.graph import Graph, Node, Value
 from tapeflow.core.inputs import flatten_lists
 from tapeflow.core.replay import run_node
@@ -58,7 +59,8 @@ def _computed_results(new: Rewriter, node: Node) -> list[Value] | None:
     tensors = [value.constant for value in node.inputs.values() if value.constant is not None]
     if len(tensors) < len(node.inputs) or not is_worth_precomputing(node):
         return None
-    return [constant_value(y) for y in run_node(node, tensors)]
+    with on_host():
+        return [constant_value(y) for y in run_node(node, tensors)]
 
 
 def share_repeated_calls(graph: Graph) -> Graph:
