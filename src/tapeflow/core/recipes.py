@@ -1,8 +1,8 @@
-"""Running a gradient rule on small tensors without the rule.
+"""Running a gradient rule or a composite op without its Python.
 
-A built-in rule makes the same kernel calls whenever its shapes and attributes are the same, which
-`jit` relies on too. Its ops and their checks take longer than those kernels do. So once it has run
-a few times for such a call, it is traced, and from then on NumPy's kernels are called directly.
+Such a function makes the same kernel calls whenever its shapes and attributes are the same, which
+`jit` relies on too. Its ops and their checks take longer than small kernels do, so it is traced
+once. On small tensors NumPy's kernels are then called directly. On large ones it is one formula.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache, partial
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy import asarray, ndarray
 
@@ -18,38 +18,115 @@ from tapeflow.core.backend import backends
 from tapeflow.core.context import listeners, listening
 from tapeflow.core.debug_mode import debugging
 from tapeflow.core.dtypes import NUMPY_DTYPES, Array
-from tapeflow.core.gradient_registry import rules
-from tapeflow.core.graph import Node, Value
+from tapeflow.core.gradient_registry import GradConfig, rules
+from tapeflow.core.graph import Graph, Node, Value
 from tapeflow.core.inputs import regroup_lists
 from tapeflow.core.kernel_registry import is_stock, kernels
-from tapeflow.core.small_calls import float32_ufuncs, large_calls, positional_keys, quiet
+from tapeflow.core.small_calls import Recipe, float32_ufuncs, large_calls, positional_keys, quiet
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.trace import Trace
 
-if TYPE_CHECKING:
-    from tapeflow.core.tape import Entry
+Function = Callable[[Sequence[Tensor]], Iterable[Tensor]]
+# A function, and what picks its arguments from a list.
+_Step = tuple[Callable[..., Array], Callable[[list[Any]], Sequence[Array]]]
 
-    # From an entry, `dy` and the saved tensors, to the tracked inputs' gradients.
-    ApplyRule = Callable[[Entry, Tensor, list[Tensor]], Iterable[Tensor]]
-
-# Tracing a rule takes about as long as so many of its runs.
+# Tracing a function takes about as long as so many of its runs on small tensors.
 RUNS_BEFORE_TRACING = 8
 _MOST_KNOWN = 4096
 
 
-# A function, and what picks its arguments from a list.
-_Step = tuple[Callable[..., Array], Callable[[list[Any]], Sequence[Array]]]
+class CompositeRule(GradConfig):
+    """The rule of a composite op, which no kernel has."""
 
 
-class _Recipe:
-    """It works on a list of arrays: `dy`, the saved tensors, constants, and each step's result."""
+class Recipes:
+    """For each kind of call: its recipe, or how often it has come, or None if it can have none."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Recipe | int | None] = {}
+
+    def run(self, kind: Hashable, function: Function, given: list[Tensor]) -> Iterable[Tensor]:
+        """Return `function(given)`. Calls of one `kind` must make the same kernel calls."""
+        try:
+            recipe = self._known.get(kind, 0)
+        except TypeError:
+            # An attribute is a list.
+            recipe = None
+        if type(recipe) is int:
+            recipe = self._count(kind, recipe, function, given)
+        return (recipe and recipe(given)) or function(given)  # type: ignore[operator]
+
+    def _count(
+        self, kind: Hashable, runs: int, function: Function, given: list[Tensor]
+    ) -> Recipe | None:
+        if len(self._known) >= _MOST_KNOWN:
+            self._known.clear()
+        if max(x.size for x in given) >= large_calls.smallest_fused:
+            if listeners.is_one_off:
+                return None
+            # At once, as fusion may change the order of a sum, and so its last digit.
+            recipe = large_calls.trace(function, given)
+        elif runs < RUNS_BEFORE_TRACING:
+            self._known[kind] = runs + 1
+            return None
+        else:
+            recipe = _small_recipe(function, given)
+        self._known[kind] = recipe
+        return recipe
+
+
+def usable_recipes() -> Recipes | None:
+    """Return None if anybody listens to kernel calls, and so must see the functions' own."""
+    if listeners.tapes or listeners.trace or listeners.recorder or debugging.is_on:
+        return None
+    if backends.active in backends.with_own_memory:
+        return None
+    return recipes_for(backends.active, kernels.version, rules.version)
+
+
+@lru_cache(maxsize=4)
+def recipes_for(backend: str, *versions: int) -> Recipes:
+    return Recipes()
+
+
+def is_ours(rule: GradConfig) -> bool:
+    return (getattr(rule.grad_func, "__module__", None) or "").startswith("tapeflow.")
+
+
+def may_trace(rule: GradConfig) -> bool:
+    """Any other rule may hold tensors, or do something else each time."""
+    is_lasting = rule is rules.entries.get(rule.kernel_name) or type(rule) is CompositeRule
+    return is_lasting and is_ours(rule)
+
+
+def graph_of(function: Function, given: list[Tensor], trace: Trace) -> Graph | None:
+    """Return the function's calls, unless it reads values, variables or random numbers."""
+    stand_ins = list(map(trace.add_argument, given))
+    with listening((), trace):
+        outputs = list(map(trace.value_of, function(stand_ins)))
+    if trace.obstacle or trace.feeds or trace.reads:
+        return None
+    return Graph(trace.arguments, [], trace.nodes, outputs).pruned()
+
+
+class _Steps:
+    """They work on a list of arrays: the given ones, constants, and each step's result."""
 
     def __init__(
         self, constants: list[Array], steps: list[_Step], results: list[tuple[int, str]]
     ) -> None:
         self.constants, self.steps = constants, steps
-        # The place in the list and the dtype of each gradient.
+        # The place in the list and the dtype of each result.
         self.results = results
+
+    def run(self, given: list[Tensor]) -> list[Tensor]:
+        arrays, results = [], []
+        for x in given:
+            arrays.append(data if type(data := x._data) is ndarray else x._array())
+        quiet().run(self.follow, arrays)
+        for place, dtype in self.results:
+            results.append(Tensor(arrays[place], dtype))
+        return results
 
     def follow(self, arrays: list[Any]) -> None:
         arrays += self.constants
@@ -57,96 +134,27 @@ class _Recipe:
             arrays.append(function(*pick(arrays)))
 
 
-_DY_ITSELF = _Recipe([], [], [])
-
-
-class Recipes:
-    """For each kind of call: its recipe, or how often it has come, or None if it can have none."""
-
-    def __init__(self, apply_rule: ApplyRule) -> None:
-        self._apply_rule = apply_rule
-        self._known: dict[Hashable, _Recipe | int | None] = {}
-
-    def run(self, entry: Entry, dy: Tensor) -> Iterable[Tensor]:
-        """Return the tracked inputs' gradients, by the recipe or else by the rule."""
-        kind: Hashable = entry.rule.grad_func, dy._shape, tuple(entry.inputs)
-        if entry.attrs:
-            kind = kind, *entry.attrs.items()
-        try:
-            recipe = self._known[kind]
-        except KeyError:
-            recipe = 0
-        except TypeError:
-            # An attribute is a list.
-            recipe = None
-        if type(recipe) is not _Recipe:
-            if isinstance(recipe, int) and _is_built_in(entry):
-                self._count(kind, recipe, entry, dy)
-            return self._apply_rule(entry, dy, entry.saved)
-        if recipe is _DY_ITSELF:
-            return (dy,)
-        arrays = []
-        for x in (dy, *entry.saved):
-            arrays.append(data if type(data := x._data) is ndarray else x._array())
-        quiet().run(recipe.follow, arrays)
-        gradients = []
-        for place, dtype in recipe.results:
-            gradients.append(Tensor(arrays[place], dtype) if place else dy)
-        return gradients
-
-    def _count(self, kind: Hashable, runs: int, entry: Entry, dy: Tensor) -> None:
-        if len(self._known) >= _MOST_KNOWN:
-            self._known.clear()
-        is_due = runs >= RUNS_BEFORE_TRACING
-        self._known[kind] = _traced(entry, dy, self._apply_rule) if is_due else runs + 1
-
-
-def usable_recipes(apply_rule: ApplyRule) -> Recipes | None:
-    """Return None if anybody listens to kernel calls, and so must see the rules' own."""
-    if listeners.tapes or listeners.trace or listeners.recorder or debugging.is_on:
+def _small_recipe(function: Function, given: list[Tensor]) -> Recipe | None:
+    graph = graph_of(function, given, Trace(strict=False))
+    if graph is None or not all(map(_is_plain, graph.nodes)):
         return None
-    if backends.active in backends.with_own_memory:
-        return None
-    return recipes_for(apply_rule, backends.active, kernels.version, rules.version)
-
-
-@lru_cache(maxsize=4)
-def recipes_for(apply_rule: ApplyRule, backend: str, *versions: int) -> Recipes:
-    return Recipes(apply_rule)
-
-
-def _is_built_in(entry: Entry) -> bool:
-    rule = entry.rule
-    module = getattr(rule.grad_func, "__module__", None) or ""
-    return module.startswith("tapeflow.gradients.") and rule is rules.entries.get(rule.kernel_name)
-
-
-def _traced(entry: Entry, dy: Tensor, apply_rule: ApplyRule) -> _Recipe | None:
-    trace, given = Trace(strict=False), [dy, *entry.saved]
-    if any(x.size >= large_calls.smallest for x in given):
-        return None
-    stand_ins = list(map(trace.add_argument, given))
-    with listening((), trace):
-        gradients = list(map(trace.value_of, apply_rule(entry, stand_ins[0], stand_ins[1:])))
-    if trace.obstacle or trace.feeds or trace.reads or not all(map(_is_plain, trace.nodes)):
-        return None
-    if gradients == trace.arguments[:1]:
-        return _DY_ITSELF
-    used = (*gradients, *(x for node in trace.nodes for x in node.inputs.values()))
-    constants = {x: x.constant._array() for x in used if x.constant is not None}
-    values = [*trace.arguments, *constants, *(node.outputs[0] for node in trace.nodes)]
+    if graph.outputs == graph.inputs[:1]:
+        return itemgetter(slice(1))
+    constants = {x: x.constant._array() for x in graph.use_counts() if x.constant is not None}
+    values = [*graph.inputs, *constants, *(node.outputs[0] for node in graph.nodes)]
     arrays, steps = [*(x._array() for x in given), *constants.values()], []
-    for node in trace.nodes:
-        function, inputs = _by_position(node)
+    for node in graph.nodes:
+        call, inputs = _by_position(node)
         pick = _picker([values.index(x) for x in inputs])
         if not node.outputs[0].shape:
-            function = _as_array(function)
-        steps.append((function, pick))
-        arrays.append(quiet().run(function, *pick(arrays)))
+            call = _as_array(call)
+        steps.append((call, pick))
+        arrays.append(quiet().run(call, *pick(arrays)))
         # The engine would convert any other.
         if arrays[-1].dtype != NUMPY_DTYPES[node.outputs[0].dtype]:
             return None
-    return _Recipe([*constants.values()], steps, [(values.index(x), x.dtype) for x in gradients])
+    results = [(values.index(y), y.dtype) for y in graph.outputs]
+    return _Steps([*constants.values()], steps, results).run
 
 
 def _is_plain(node: Node) -> bool:

@@ -22,6 +22,8 @@ from tapeflow.core.tensor import Tensor, wrap
 
 Result: TypeAlias = Tensor | list[Tensor]
 SmallCall: TypeAlias = Callable[[Mapping[Any, Any], Mapping[str, Any]], Result | None]
+# It stands for a traced function of tensors, or returns None to have that function run.
+Recipe: TypeAlias = Callable[[list[Tensor]], list[Tensor] | None]
 
 # NaN and infinity are results, not warnings. NumPy keeps that setting in a context variable, and
 # entering a prepared context costs a tenth of what `np.errstate` does.
@@ -36,12 +38,17 @@ class _LargeCalls:
     # From here, NumPy takes longer over a sum or an exponential than a plan's call does. Its square
     # is within the limit on a tensor's size, so two smaller inputs need no check.
     smallest: int
-    # Takes the kernel, the inputs, the attributes, and whether the result may be `Deferred`. It
-    # returns None to have the kernel run. The native backend sets it.
+    # From here, one pass over the values takes longer than what it costs Python to save one.
+    smallest_fused: int
+    # The native backend sets these two. This one takes the kernel, the inputs, the attributes, and
+    # whether the result may be `Deferred`. It returns None to have the kernel run.
     run: Callable[[KernelConfig, Mapping[Any, Any], Mapping[str, Any], bool], Result | None]
+    # Takes a function of tensors, and the tensors.
+    trace: Callable[[Any, list[Tensor]], Recipe | None]
 
     def __init__(self) -> None:
-        self.smallest, self.run = 1 << 16, lambda *call: None
+        self.smallest, self.smallest_fused = 1 << 16, 1 << 17
+        self.run = self.trace = lambda *call: None
 
 
 large_calls = _LargeCalls()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import compress
 from typing import Any, NoReturn
 
@@ -15,7 +16,7 @@ from tapeflow.core.errors import GradientError
 from tapeflow.core.escapes import Escapes
 from tapeflow.core.gradient_registry import BodyGradConfig, GradConfig, rules
 from tapeflow.core.inputs import InputKey, flatten_lists, input_name, regroup_lists
-from tapeflow.core.recipes import usable_recipes
+from tapeflow.core.recipes import may_trace, usable_recipes
 from tapeflow.core.tensor import Tensor, TensorSpec
 from tapeflow.core.variable import Variable
 
@@ -175,7 +176,7 @@ def _accumulate(gradients: dict[int, Tensor], serial: int, dx: Tensor) -> None:
 
 def _pull_back(entries: list[Entry], gradients: dict[int, Tensor]) -> None:
     """Turn the gradients of each call's outputs into those of its inputs, the last call first."""
-    recipes = usable_recipes(_apply_rule)
+    recipes = usable_recipes()
     while entries:
         entry = entries.pop()
         output: Any = entry.output
@@ -183,8 +184,11 @@ def _pull_back(entries: list[Entry], gradients: dict[int, Tensor]) -> None:
             dxs = _through_several(entry, output, gradients)
         elif (dy := gradients.pop(output, None)) is None:
             continue
+        elif recipes and may_trace(entry.rule):
+            kind = entry.rule.grad_func, dy._shape, *entry.inputs, *entry.attrs.items()
+            dxs = recipes.run(kind, partial(_apply_rule, entry), [dy, *entry.saved])
         else:
-            dxs = recipes.run(entry, dy) if recipes else _apply_rule(entry, dy, entry.saved)
+            dxs = _apply_rule(entry, [dy, *entry.saved])
         place = 0
         for dx in dxs:
             serial, place = entry.tracked[place], place + 1
@@ -210,12 +214,13 @@ def _through_several(
         return map(entry.rule.grad_func(dys, wanted, **inputs, **entry.attrs).get, wanted)
     pairs = zip(dys, outputs, strict=True)
     filled = [filled_gradient(spec, 0) if dy is None else dy for dy, (_, spec) in pairs]
-    return _apply_rule(entry, filled, entry.saved)
+    return _apply_rule(entry, [filled, *entry.saved])
 
 
-def _apply_rule(entry: Entry, dy: Tensor | list[Tensor], saved: list[Tensor]) -> Iterator[Tensor]:
-    """Yield the gradient of each tracked input."""
-    name, values = entry.rule.kernel_name, iter(saved)
+def _apply_rule(entry: Entry, given: Sequence[Any]) -> Iterator[Tensor]:
+    """Yield the gradient of each tracked input, given `dy` and then the saved tensors."""
+    name, values = entry.rule.kernel_name, iter(given)
+    dy = next(values)
     inputs = _given_inputs(entry, values)
     assert entry.rule.grad_func is not None
     thunks = entry.rule.grad_func(dy, *values, **regroup_lists(inputs), **entry.attrs)

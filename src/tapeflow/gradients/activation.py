@@ -1,10 +1,13 @@
 """Gradients of activation functions."""
 
+import math
+
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.gradient_registry import Thunks, gradient
 from tapeflow.core.tensor import Tensor, TensorSpec
 from tapeflow.gradients.broadcasting import unbroadcast
 from tapeflow.kernels.activation import DEFAULT_LEAK, SELU_ALPHA, SELU_SCALE
+from tapeflow.ops.activation import GELU_CUBIC, composite_gelu, composite_log_softmax
 from tapeflow.ops.logic import where
 
 
@@ -74,6 +77,19 @@ def sigmoid_grad_grad(ddx: Tensor, dy: Tensor, y: Tensor) -> Thunks:
     }
 
 
+@composite_gelu.gradient(save=["x"])
+def gelu_grad(dy: Tensor, x: Tensor, kept: list[Tensor], *, approximate: bool) -> Thunks:
+    (curve,) = kept
+    # The curve's slope, over sqrt(2 / pi). `x` comes in one factor at a time, so that no power of
+    # it overflows where the slope is 0.
+    if approximate:
+        flat = 1 - curve * curve
+        slope = flat + flat * x * x * (3 * GELU_CUBIC)
+    else:
+        slope = (x * x * -0.5).exp()
+    return {"x": lambda: dy * ((curve + 1) * 0.5 + x * slope * math.sqrt(0.5 / math.pi))}
+
+
 @gradient("ClipByValue", save=["x"])
 def clip_grad(dy: Tensor, x: Tensor, *, clip_value_min: float, clip_value_max: float) -> Thunks:
     return {"x": lambda: where((x >= clip_value_min) & (x <= clip_value_max), dy, 0)}
@@ -82,3 +98,8 @@ def clip_grad(dy: Tensor, x: Tensor, *, clip_value_min: float, clip_value_max: f
 @gradient("Softmax", save_output=True)
 def softmax_grad(dy: Tensor, y: Tensor, logits: TensorSpec, *, dim: int = -1) -> Thunks:
     return {"logits": lambda: y * (dy - (dy * y).sum(dim, keep_dims=True))}
+
+
+@composite_log_softmax.gradient(save_output=True)
+def log_softmax_grad(dy: Tensor, y: Tensor, x: TensorSpec, *, axis: int) -> Thunks:
+    return {"x": lambda: dy - y.exp() * dy.sum(axis, keep_dims=True)}

@@ -1,17 +1,16 @@
 """Gradients of normalisation."""
 
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from tapeflow.core.context import listeners
 from tapeflow.core.engine import run_kernel
-from tapeflow.core.gradient_registry import GradConfig, Thunks, gradient
+from tapeflow.core.gradient_registry import Thunks, gradient
 from tapeflow.core.tensor import Tensor, TensorSpec
 from tapeflow.gradients.broadcasting import unbroadcast
-from tapeflow.kernels.checks import broadcast_shape
+from tapeflow.kernels.checks import Axes, broadcast_shape
 from tapeflow.kernels.normalization import response_settings
 from tapeflow.ops.arithmetic import add_n
+from tapeflow.ops.normalization import standardize
 from tapeflow.ops.slicing import pad
 from tapeflow.ops.unary import rsqrt
 
@@ -48,18 +47,12 @@ def batch_norm_grad(
     return thunks
 
 
-def note_standardized(x: Tensor, y: Tensor, gain: Tensor, axes: Sequence[int]) -> None:
-    """Give `y = (x - mean) * gain` one rule in eager code, in a third of the calls of its ops' own.
-
-    A tape's later entry for a tensor takes its gradient. Higher orders go through `y` and `gain`.
-    """
-
-    def rule(dy: Tensor, x: TensorSpec) -> Thunks:
-        return {"x": lambda: (dy - dy.mean(axes, True) - y * (dy * y).mean(axes, True)) * gain}
-
-    if listeners.trace is None and type(x) is Tensor:
-        for tape in listeners.tapes:
-            tape.record("Standardize", {"x": x}, {}, y, GradConfig("Standardize", rule))
+@standardize.gradient(save_output=True)
+def standardize_grad(
+    dy: Tensor, y: Tensor, x: TensorSpec, kept: list[Tensor], *, axes: Axes, epsilon: float
+) -> Thunks:
+    (gain,) = kept
+    return {"x": lambda: (dy - dy.mean(axes, True) - y * (dy * y).mean(axes, True)) * gain}
 
 
 @gradient("LRN", save=["x"], save_output=True)

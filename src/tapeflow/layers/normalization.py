@@ -7,7 +7,6 @@ from typing import Unpack
 from tapeflow.core.errors import ShapeError
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.variable import assign_together
-from tapeflow.gradients.normalization import note_standardized
 from tapeflow.kernels.checks import integer, number
 from tapeflow.layers.base import LayerOptions
 from tapeflow.layers.initializers import Initializer, find_initializer
@@ -16,7 +15,7 @@ from tapeflow.layers.mask_passing import aligned_mask
 from tapeflow.layers.shapes import axis_setting, inner_axes, known_size
 from tapeflow.layers.symbolic import OpenShape
 from tapeflow.ops.logic import where
-from tapeflow.ops.normalization import batch_norm, moments
+from tapeflow.ops.normalization import batch_norm, moments, standardize
 from tapeflow.ops.operands import float_operand
 from tapeflow.ops.shapes import broadcast_to
 from tapeflow.ops.unary import rsqrt
@@ -85,11 +84,7 @@ class _Affine(AlongAxes):
         return y if self.beta is None else y + self._spread(self.beta, y)
 
     def _standardized(self, x: Tensor, axes: Sequence[int]) -> Tensor:
-        mean, variance = moments(x, axes, keep_dims=True)
-        gain = rsqrt(variance + self.epsilon)
-        y = (x - mean) * gain
-        note_standardized(x, y, gain, axes)
-        return y
+        return standardize(x, axes=tuple(axes), epsilon=self.epsilon)
 
 
 class BatchNormalization(_Affine):

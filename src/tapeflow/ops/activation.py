@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from tapeflow.core.composites import Composite
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.sizes import is_empty
 from tapeflow.core.tensor import Tensor, TensorLike
@@ -13,6 +14,7 @@ from tapeflow.kernels.checks import axis_index, choice, number
 from tapeflow.ops.creation import clone, stop_gradient
 from tapeflow.ops.operands import broadcast_pair, float_operand, numeric_operand
 
+GELU_CUBIC = 0.044715
 _NUMBER = int | float | np.integer | np.floating
 
 
@@ -154,9 +156,17 @@ def gelu(x: TensorLike, approximate: bool = False) -> Tensor:
     # PyTorch's "none" would count as true.
     choice("gelu", "approximate", approximate, (False, True))
     x = float_operand("gelu", x)
+    return composite_gelu(x, approximate=bool(approximate))
+
+
+@Composite
+def composite_gelu(x: Tensor, *, approximate: bool) -> tuple[Tensor, Tensor]:
+    half = x * 0.5
     if approximate:
-        return x * 0.5 * (((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).tanh() + 1)
-    return x * 0.5 * ((x * math.sqrt(0.5)).erf() + 1)
+        curve = ((x + x * x * x * GELU_CUBIC) * math.sqrt(2 / math.pi)).tanh()
+    else:
+        curve = (x * math.sqrt(0.5)).erf()
+    return half * (curve + 1), curve
 
 
 def clip_by_value(
@@ -229,5 +239,10 @@ def log_softmax(logits: TensorLike, axis: int = -1) -> Tensor:
     axis = axis_index("log_softmax", -1 if axis is None else axis, logits.shape)
     if is_empty(logits.shape):
         return clone(logits)
-    shifted = logits - stop_gradient(logits.max(axis, keep_dims=True))
-    return shifted - shifted.exp().sum(axis, keep_dims=True).log()
+    return composite_log_softmax(logits, axis=axis)
+
+
+@Composite
+def composite_log_softmax(x: Tensor, *, axis: int) -> tuple[Tensor]:
+    shifted = x - stop_gradient(x.max(axis, keep_dims=True))
+    return (shifted - shifted.exp().sum(axis, keep_dims=True).log(),)

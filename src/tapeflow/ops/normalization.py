@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tapeflow.core.composites import Composite
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import ShapeError
 from tapeflow.core.sizes import assume_same_shape
@@ -9,6 +10,7 @@ from tapeflow.core.tensor import Tensor, TensorLike, as_tensor
 from tapeflow.kernels.checks import Axes, axis_indices, broadcast_shape, check_rank, number
 from tapeflow.kernels.normalization import response_settings
 from tapeflow.ops.operands import common_dtype, float_operand
+from tapeflow.ops.unary import rsqrt
 from tapeflow.pickles import pickled
 
 
@@ -38,6 +40,14 @@ def moments(
     # As one op, whose gradient needs only `x`, so that no tape has to keep the differences too.
     variance = x.squared_difference(mean).mean(axes, keep_dims or keepdims)
     return Moments(mean.reshape(variance.shape), variance)
+
+
+@Composite
+def standardize(x: Tensor, *, axes: tuple[int, ...], epsilon: float) -> tuple[Tensor, Tensor]:
+    """Give `x` a mean of 0 and a variance of 1 over `axes`."""
+    mean, variance = moments(x, axes, keep_dims=True)
+    gain = rsqrt(variance + epsilon)
+    return (x - mean) * gain, gain
 
 
 def batch_norm(

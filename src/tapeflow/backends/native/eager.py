@@ -129,8 +129,14 @@ def _run_large(config: KernelConfig, tensors: Mapping[Any, Any], *rest: Any) -> 
     return run_large(config, tensors, *rest)
 
 
+def _trace_large(*call: Any) -> Any:
+    from tapeflow.backends.native.large_calls import trace_large
+
+    return trace_large(*call)
+
+
 # Each imports the real one on first need, and hands over to it.
-large_products["native"], large_calls.run = _multiply, _run_large
+large_products["native"], large_calls.run, large_calls.trace = _multiply, _run_large, _trace_large
 for _name in ("Conv2D", "Conv3D", "DepthwiseConv2dNative"):
     _register(_convolution, _name, when=partial(spare_planning, _name))
 for _name in ("Conv2D", "DepthwiseConv2dNative"):

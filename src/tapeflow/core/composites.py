@@ -1,0 +1,68 @@
+"""Ops that are written with other ops, but that eager code runs and differentiates as one call.
+
+A trace sees the ops themselves, so backends, exports and `vmap` need know nothing of this.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from tapeflow.core.context import listeners
+from tapeflow.core.gradient_registry import GradConfig, Rule, rules
+from tapeflow.core.kernel_registry import has_stock_kernel
+from tapeflow.core.masks import live_masks, lost_masks
+from tapeflow.core.recipes import CompositeRule, is_ours, usable_recipes
+from tapeflow.core.tensor import Tensor
+
+
+class Composite:
+    """Decorates `function(x, **attrs)`, which returns `y` and then what its rule wants kept."""
+
+    _rule: GradConfig
+
+    def __init__(self, function: Callable[..., Sequence[Tensor]]) -> None:
+        self._function = function
+
+    def gradient(self, *, save: Sequence[str] = (), save_output: bool = False) -> Any:
+        """Like `gradient`. The rule gets the tensors that were kept as a list, `kept`."""
+
+        def register(rule: Rule) -> Rule:
+            name, saved = self._function.__name__, (*save, "kept")
+            self._rule = CompositeRule(name, rule, saved, (save_output,), constant_inputs=["kept"])
+            return rule
+
+        return register
+
+    def __call__(self, x: Tensor, **attrs: Any) -> Tensor:
+        tapes, x = listeners.tapes, x._current()
+        # The rule takes what was kept for constants, so a higher order needs the ops' own rules.
+        if listeners.trace or len(tapes) > 1 or (tapes and _has_users_rules(rules.version)):
+            return self._function(x, **attrs)[0]
+        needs_gradient = bool(tapes) and x._serial in tapes[0].tracked
+        try:
+            listeners.tapes = ()
+            y, *kept = self._results(x, attrs, None if needs_gradient else 1)
+        finally:
+            listeners.tapes = tapes
+        if tapes:
+            inputs: dict[Any, Tensor] = {("kept", i): tensor for i, tensor in enumerate(kept)}
+            tapes[0].record(self._rule.kernel_name, {"x": x} | inputs, attrs, y, self._rule)
+        return y
+
+    def _results(self, x: Tensor, attrs: dict[str, Any], count: int | None) -> Sequence[Tensor]:
+        def results(given: Sequence[Tensor]) -> Sequence[Tensor]:
+            return self._function(*given, **attrs)[:count]
+
+        # Only the ops themselves pass a mask on.
+        if x._serial in live_masks or x._serial in lost_masks or not (recipes := usable_recipes()):
+            return results([x])
+        return list(recipes.run((self, count, x._shape, x._dtype, *attrs.items()), results, [x]))
+
+
+@lru_cache(maxsize=1)
+def _has_users_rules(version: int) -> bool:
+    """Whether a built-in kernel's rule was replaced, which a composite's rule would pass over."""
+    return any(
+        rule.grad_func and not is_ours(rule) and has_stock_kernel(name)
+        for name, rule in list(rules.entries.items())
+    )
