@@ -227,12 +227,21 @@ class Builder:
         self.place(done)
 
     def vectors(
-        self, start: Int, count: Int, *, is_whole: bool = False
+        self, start: Int, count: Int, *, is_whole: bool = False, abreast: int = 1
     ) -> Iterator[tuple[Int, Vector | None]]:
         """Cover `count` elements: yield each vector's position, and a mask for a ragged last one.
 
-        `is_whole` promises that `count` is a multiple of the lanes.
+        `is_whole` promises that `count` is a multiple of the lanes. As far as they fit, so many
+        vectors go `abreast`.
         """
+        if abreast > 1:
+            # LLVM splits a vector that is too wide, and interleaves the parts' instructions.
+            self.lanes *= abreast
+            left = count % self.lanes
+            for position in self.loop(start, start + count - left, self.lanes):
+                yield position, None
+            self.lanes //= abreast
+            start, count = start + count - left, left
         rest = 0 if is_whole else count % self.lanes
         edge = start + count - rest
         for position in self.loop(start, edge, self.lanes):

@@ -100,17 +100,19 @@ class Arguments:
     def blocks(self, columns: Columns) -> Int:
         return (self.size(columns.total) + columns.block - 1) // columns.block
 
-    def block_vectors(self, columns: Columns, block: Int) -> Iterator[tuple[Int, Vector | None]]:
+    def block_vectors(
+        self, columns: Columns, block: Int, abreast: int = 1
+    ) -> Iterator[tuple[Int, Vector | None]]:
         """Cover one block of columns with vectors."""
         count, start = self.size(columns.total), block * columns.block
         if isinstance(count, int) and count <= columns.block:
-            return self.k.vectors(0, count)
+            return self.k.vectors(0, count, abreast=abreast)
         if isinstance(count, int) and count % columns.block == 0:
             length: Int = columns.block
         else:
             length = self.k.minimum(count - start, columns.block)
         is_whole = isinstance(count, int) and count % self.k.lanes == 0
-        return self.k.vectors(start, length, is_whole=is_whole)
+        return self.k.vectors(start, length, is_whole=is_whole, abreast=abreast)
 
     def _word(self, word: int) -> Index:
         if word not in self._words:
