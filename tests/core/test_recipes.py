@@ -1,5 +1,7 @@
 """Gradient rules that have run often, whose kernels are then called directly."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -12,10 +14,10 @@ from tests.support import assert_close
 @pytest.fixture(autouse=True)
 def followed(monkeypatch):
     """Rules are traced on their first run. This lists the recipes that are followed."""
-    found, follow = [], recipes._Recipe.follow
+    found, follow = [], recipes._Steps.follow
     recipes.recipes_for.cache_clear()
     monkeypatch.setattr(recipes, "RUNS_BEFORE_TRACING", 0)
-    monkeypatch.setattr(recipes._Recipe, "follow", lambda *x: found.append(follow(*x)))
+    monkeypatch.setattr(recipes._Steps, "follow", lambda *x: found.append(follow(*x)))
     return found
 
 
@@ -25,7 +27,7 @@ def test_a_recipe_gives_the_bits_of_its_rule_for_other_values(rng, followed, mon
         gradients = [scalar_function(case, tensors(case, rng)) for _ in range(2)]
         found = [tf.grads(function)(xs) for function, xs in gradients]
         with monkeypatch.context() as patch:
-            patch.setattr("tapeflow.core.tape.usable_recipes", lambda apply_rule: None)
+            patch.setattr("tapeflow.core.tape.usable_recipes", lambda: None)
             assert_close(found[1], tf.grads(gradients[1][0])(gradients[1][1]), rtol=0, atol=0)
     assert len(followed) > len(DIFFERENTIABLE)
 
@@ -74,12 +76,34 @@ def test_a_remembered_shape_excuses_no_bad_argument():
     assert x[True].shape == (1, 4, 4)
 
 
-@pytest.mark.parametrize(
-    "layer", [tf.layers.LayerNormalization, lambda: tf.layers.GroupNormalization(2)]
-)
-def test_a_norms_one_rule_agrees_with_its_ops_rules_to_the_second_order(layer, rng):
-    norm, x, weights = layer(), *map(tf.tensor, rng.normal(size=(2, 3, 5, 4)))
-    first = tf.grad(lambda x: tf.sin(norm(x)) * weights)
+COMPOSITES = [
+    tf.layers.LayerNormalization,
+    lambda: tf.layers.GroupNormalization(2),
+    lambda: tf.gelu,
+    lambda: partial(tf.gelu, approximate=True),
+    lambda: partial(tf.log_softmax, axis=1),
+]
+
+
+@pytest.mark.parametrize("make", COMPOSITES)
+def test_a_composites_rule_agrees_with_its_ops_rules_to_the_second_order(make, rng):
+    op, x, weights = make(), *map(tf.tensor, rng.normal(size=(2, 3, 5, 4)))
+    first = tf.grad(lambda x: tf.sin(op(x)) * weights)
     for derivative in (first, tf.grad(lambda x: first(x) * weights)):
         # A trace takes the ops' own rules.
         assert_close(derivative(x), tf.jit(derivative)(x), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("approximate", [False, True])
+def test_gelus_slope_is_right_far_from_zero(approximate):
+    gradient = tf.grad(partial(tf.gelu, approximate=approximate))
+    assert gradient(tf.tensor([-1e30, -50, 0, 50, 1e30])).tolist() == [0, 0, 0.5, 1, 1]
+
+
+def test_a_composite_follows_a_rule_that_a_user_replaced():
+    stock = tf.get_gradient("Erf")
+    tf.register_gradient(tf.GradConfig("Erf", None), override=True)
+    try:
+        assert_close(tf.grad(tf.gelu)(1.0), tf.gelu(1.0))
+    finally:
+        tf.register_gradient(stock, override=True)

@@ -8,10 +8,11 @@ import pytest
 import tapeflow as tf
 from tapeflow.backends.native import formulas, recycling
 from tapeflow.backends.native.large_calls import LEFT_TO_NUMPY, _is_numpys
+from tapeflow.core import recipes
 from tapeflow.core.context import one_off
 from tapeflow.core.small_calls import large_calls
 from tests.native.guards import forget_eager_plans, guarded
-from tests.ops.test_tables import CASES, tensors
+from tests.ops.test_tables import CASES, DIFFERENTIABLE, scalar_function, tensors
 from tests.support import assert_close
 
 SHAPE = (300, 1001)
@@ -24,7 +25,7 @@ def planned(monkeypatch):
 
     def noting(formula):
         runner = plan(formula)
-        names.extend([formula.kernel] if runner else [])
+        names.extend([formula.graph.nodes[-1].op] if runner else [])
         return runner
 
     forget_eager_plans()
@@ -72,6 +73,8 @@ def test_each_kernel_gives_the_bits_of_numpy_unless_it_gets_its_code_at_once(
     [
         lambda x: tf.softmax(tf.layers.LayerNormalization()(tf.gelu(x))),
         lambda x: tf.relu(tf.tanh(x).T[::-1] * tf.sigmoid(x.T)).T ** 2,
+        lambda x: tf.log_softmax(tf.gelu(x, approximate=True).T, 0).T * x[0] + x.max(1, True),
+        lambda x: tf.layers.GroupNormalization(7)(tf.leaky_relu(x, 0.3) / (x * x + 1)),
         lambda x: tf.batch_norm(x, *tf.moments(x, 0), x[0], x[1]),
     ],
 )
@@ -83,6 +86,26 @@ def test_gradients_agree_with_cpu_and_repeat_exactly(function, rng, planned):
     with guarded(reuse_buffers=False):
         assert_close(gradient(x, dy), first, rtol=0, atol=0)
     assert planned
+
+
+def test_each_rule_as_a_formula_agrees_with_its_calls_one_by_one(rng, monkeypatch):
+    traced, trace = [], large_calls.trace
+    monkeypatch.setattr(formulas.Formula, "_planned", lambda formula: None)
+    monkeypatch.setattr(large_calls, "trace", lambda *x: traced.append(trace(*x)) or traced[-1])
+    monkeypatch.setattr(large_calls, "smallest", 2)
+    monkeypatch.setattr(large_calls, "smallest_fused", 2)
+    monkeypatch.setattr(recipes, "recipes_for", lambda *versions: recipes.Recipes())
+    for case in DIFFERENTIABLE[::3]:
+        function, xs = scalar_function(case, tensors(case, rng))
+        assert_close(tf.grads(function)(xs), on_cpu(tf.grads(function), xs), rtol=1e-4, atol=1e-4)
+    forget_eager_plans()
+    assert sum(recipe is not None for recipe in traced) > 100
+
+
+def test_a_composite_op_and_its_gradient_take_one_plan_each(planned):
+    x = tf.ones(SHAPE)
+    tf.grad(tf.layers.LayerNormalization(center=False, scale=False))(x, x)
+    assert len(planned) == 2
 
 
 def test_a_second_derivative_agrees_with_cpu(rng):
@@ -137,7 +160,7 @@ def test_a_long_chain_does_not_wait_as_a_whole():
             x = x + 1
         return x
 
-    assert tf.value_and_grad(add_up)(tf.zeros(1 << 16)).value[5].item() == 1200
+    assert tf.value_and_grad(add_up)(tf.zeros(1 << 17)).value[5].item() == 1200
 
 
 def test_a_users_kernel_runs_at_any_size():

@@ -8,27 +8,30 @@ from functools import lru_cache
 from typing import Any
 
 from tapeflow.core.context import listeners
-from tapeflow.core.gradient_registry import GradConfig, Rule, rules
-from tapeflow.core.kernel_registry import has_stock_kernel
+from tapeflow.core.gradient_registry import CompositeConfig, Rule, rules, stock_rules
 from tapeflow.core.masks import live_masks, lost_masks
-from tapeflow.core.recipes import CompositeRule, is_ours, usable_recipes
+from tapeflow.core.recipes import usable_recipes
 from tapeflow.core.tensor import Tensor
 
 
 class Composite:
     """Decorates `function(x, **attrs)`, which returns `y` and then what its rule wants kept."""
 
-    _rule: GradConfig
+    _rule: CompositeConfig
 
     def __init__(self, function: Callable[..., Sequence[Tensor]]) -> None:
         self._function = function
 
-    def gradient(self, *, save: Sequence[str] = (), save_output: bool = False) -> Any:
+    def gradient(
+        self, *, save: Sequence[str] = (), save_output: bool = False
+    ) -> Callable[[Rule], Rule]:
         """Like `gradient`. The rule gets the tensors that were kept as a list, `kept`."""
 
         def register(rule: Rule) -> Rule:
             name, saved = self._function.__name__, (*save, "kept")
-            self._rule = CompositeRule(name, rule, saved, (save_output,), constant_inputs=["kept"])
+            self._rule = CompositeConfig(
+                name, rule, saved, (save_output,), constant_inputs=["kept"]
+            )
             return rule
 
         return register
@@ -62,7 +65,4 @@ class Composite:
 @lru_cache(maxsize=1)
 def _has_users_rules(version: int) -> bool:
     """Whether a built-in kernel's rule was replaced, which a composite's rule would pass over."""
-    return any(
-        rule.grad_func and not is_ours(rule) and has_stock_kernel(name)
-        for name, rule in list(rules.entries.items())
-    )
+    return any(rules.entries.get(name) is not rule for name, rule in stock_rules.items())

@@ -47,7 +47,13 @@ class BodyGradConfig(GradConfig):
     grad_func: Callable[..., Any]
 
 
+class CompositeConfig(GradConfig):
+    """For one of tapeflow's composite ops, which have no kernel."""
+
+
 rules: Registry[str, GradConfig] = Registry()
+# tapeflow's own, whatever a user has registered over them.
+stock_rules: dict[str, GradConfig] = {}
 
 
 def register_gradient(config: GradConfig, *, override: bool = False) -> None:

@@ -147,11 +147,7 @@ def is_built_in(config: KernelConfig) -> bool:
     """
     if config.backend_name in _stock_backends:
         return is_stock(config)
-    return has_stock_kernel(config.kernel_name)
-
-
-def has_stock_kernel(kernel_name: str) -> bool:
-    return (kernel_name, "cpu") in _stock
+    return (config.kernel_name, "cpu") in _stock
 
 
 def stock_kernel(kernel_name: str) -> KernelConfig:

@@ -18,7 +18,7 @@ from tapeflow.core.backend import backends
 from tapeflow.core.context import listeners, listening
 from tapeflow.core.debug_mode import debugging
 from tapeflow.core.dtypes import NUMPY_DTYPES, Array
-from tapeflow.core.gradient_registry import GradConfig, rules
+from tapeflow.core.gradient_registry import rules
 from tapeflow.core.graph import Graph, Node, Value
 from tapeflow.core.inputs import regroup_lists
 from tapeflow.core.kernel_registry import is_stock, kernels
@@ -33,10 +33,6 @@ _Step = tuple[Callable[..., Array], Callable[[list[Any]], Sequence[Array]]]
 # Tracing a function takes about as long as so many of its runs on small tensors.
 RUNS_BEFORE_TRACING = 8
 _MOST_KNOWN = 4096
-
-
-class CompositeRule(GradConfig):
-    """The rule of a composite op, which no kernel has."""
 
 
 class Recipes:
@@ -87,16 +83,6 @@ def usable_recipes() -> Recipes | None:
 @lru_cache(maxsize=4)
 def recipes_for(backend: str, *versions: int) -> Recipes:
     return Recipes()
-
-
-def is_ours(rule: GradConfig) -> bool:
-    return (getattr(rule.grad_func, "__module__", None) or "").startswith("tapeflow.")
-
-
-def may_trace(rule: GradConfig) -> bool:
-    """Any other rule may hold tensors, or do something else each time."""
-    is_lasting = rule is rules.entries.get(rule.kernel_name) or type(rule) is CompositeRule
-    return is_lasting and is_ours(rule)
 
 
 def graph_of(function: Function, given: list[Tensor], trace: Trace) -> Graph | None:

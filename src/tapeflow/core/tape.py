@@ -14,9 +14,15 @@ from tapeflow.core.dtypes import FLOATS, Shape, float_dtype
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import GradientError
 from tapeflow.core.escapes import Escapes
-from tapeflow.core.gradient_registry import BodyGradConfig, GradConfig, rules
+from tapeflow.core.gradient_registry import (
+    BodyGradConfig,
+    CompositeConfig,
+    GradConfig,
+    rules,
+    stock_rules,
+)
 from tapeflow.core.inputs import InputKey, flatten_lists, input_name, regroup_lists
-from tapeflow.core.recipes import may_trace, usable_recipes
+from tapeflow.core.recipes import usable_recipes
 from tapeflow.core.tensor import Tensor, TensorSpec
 from tapeflow.core.variable import Variable
 
@@ -180,12 +186,16 @@ def _pull_back(entries: list[Entry], gradients: dict[int, Tensor]) -> None:
     while entries:
         entry = entries.pop()
         output: Any = entry.output
+        rule = entry.rule
         if type(output) is not int:
             dxs = _through_several(entry, output, gradients)
         elif (dy := gradients.pop(output, None)) is None:
             continue
-        elif recipes and may_trace(entry.rule):
-            kind = entry.rule.grad_func, dy._shape, *entry.inputs, *entry.attrs.items()
+        elif recipes and (
+            stock_rules.get(rule.kernel_name) is rule or type(rule) is CompositeConfig
+        ):
+            # Any other rule may hold tensors, or do something else each time.
+            kind = rule.grad_func, dy._shape, *entry.inputs, *entry.attrs.items()
             dxs = recipes.run(kind, partial(_apply_rule, entry), [dy, *entry.saved])
         else:
             dxs = _apply_rule(entry, [dy, *entry.saved])

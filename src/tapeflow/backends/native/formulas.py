@@ -5,7 +5,6 @@ A formula holds no values, and equal ones are one object, which keeps their plan
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, cached_property, lru_cache
@@ -184,7 +183,10 @@ def can_wait(node: Node) -> bool:
 
 
 def _numpy_cost(node: Node) -> int:
-    name, size = node.kernel.kernel_name, max(x.size for x in (*node.inputs.values(), *node.outputs))
+    name, size = (
+        node.kernel.kernel_name,
+        max(x.size for x in (*node.inputs.values(), *node.outputs)),
+    )
     return size * _PASSES.get(name, 1 if kernel_specs()[name].is_elementwise else 4)
 
 

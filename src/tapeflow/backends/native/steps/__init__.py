@@ -50,6 +50,9 @@ from tapeflow.compiler.fusion.views import Buffer
 from tapeflow.core.graph import Graph
 from tapeflow.core.varying import divides, varies
 
+# Looking for chains takes 3 ms. From so many bytes, they save a quarter of an eager softmax.
+_SMALLEST_CHAINED_EAGERLY = 1 << 22
+
 
 class Steps(NamedTuple):
     inputs: list[Buffer]
@@ -88,7 +91,8 @@ def describe_steps(
 
     stages = without_copies(needed_stages(stages, outputs))
     stages, updates = in_place(graph, inputs, stages, outputs)
-    return Steps(inputs, describe(stages, not is_generic), outputs, updates)
+    is_large = is_generic and any(x.nbytes >= _SMALLEST_CHAINED_EAGERLY for x in inputs)
+    return Steps(inputs, describe(stages, not is_generic or is_large), outputs, updates)
 
 
 def _describe(
