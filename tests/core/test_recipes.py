@@ -17,7 +17,7 @@ def followed(monkeypatch):
     found, follow = [], recipes._Steps.follow
     recipes.recipes_for.cache_clear()
     monkeypatch.setattr(recipes, "RUNS_BEFORE_TRACING", 0)
-    monkeypatch.setattr(recipes._Steps, "follow", lambda *x: found.append(follow(*x)))
+    monkeypatch.setattr(recipes._Steps, "follow", lambda *x: found.append(1) or follow(*x))
     return found
 
 

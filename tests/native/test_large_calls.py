@@ -93,7 +93,6 @@ def test_each_rule_as_a_formula_agrees_with_its_calls_one_by_one(rng, monkeypatc
     monkeypatch.setattr(formulas.Formula, "_planned", lambda formula: None)
     monkeypatch.setattr(large_calls, "trace", lambda *x: traced.append(trace(*x)) or traced[-1])
     monkeypatch.setattr(large_calls, "smallest", 2)
-    monkeypatch.setattr(large_calls, "smallest_fused", 2)
     monkeypatch.setattr(recipes, "recipes_for", lambda *versions: recipes.Recipes())
     for case in DIFFERENTIABLE[::3]:
         function, xs = scalar_function(case, tensors(case, rng))

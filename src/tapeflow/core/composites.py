@@ -3,7 +3,7 @@
 A trace sees the ops themselves, so backends, exports and `vmap` need know nothing of this.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -52,14 +52,18 @@ class Composite:
             tapes[0].record(self._rule.kernel_name, {"x": x} | inputs, attrs, y, self._rule)
         return y
 
-    def _results(self, x: Tensor, attrs: dict[str, Any], count: int | None) -> Sequence[Tensor]:
-        def results(given: Sequence[Tensor]) -> Sequence[Tensor]:
-            return self._function(*given, **attrs)[:count]
-
+    def _results(self, x: Tensor, attrs: dict[str, Any], count: int | None) -> Iterable[Tensor]:
         # Only the ops themselves pass a mask on.
         if x._serial in live_masks or x._serial in lost_masks or not (recipes := usable_recipes()):
-            return results([x])
-        return list(recipes.run((self, count, x._shape, x._dtype, *attrs.items()), results, [x]))
+            return self._apply((attrs, count), [x])
+        kind = self, count, x._shape, x._dtype, *attrs.items()
+        return recipes.run(kind, self._apply, (attrs, count), [x])
+
+    def _apply(
+        self, call: tuple[dict[str, Any], int | None], given: list[Tensor]
+    ) -> Iterable[Tensor]:
+        attrs, count = call
+        return self._function(*given, **attrs)[:count]
 
 
 @lru_cache(maxsize=1)

@@ -97,10 +97,11 @@ def _call(
     config: KernelConfig, tensors: Mapping[InputKey, Tensor], attrs: Mapping[str, Any]
 ) -> Tensor | list[Tensor]:
     bound, is_large, is_narrow = 1.0, False, False
+    smallest = large_calls.smallest_for(config.kernel_name)
     for tensor in tensors.values():
         size = math.prod(tensor._shape)
         bound *= size
-        is_large |= size >= large_calls.smallest
+        is_large |= size >= smallest
         is_narrow |= type(tensor._data) is Deferred
     if not 0 < bound <= MOST_VALUES or config.kernel_name in UNBOUNDED_KERNELS:
         size_limit.check_call(config.kernel_name, tensors, attrs)

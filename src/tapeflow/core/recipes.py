@@ -41,23 +41,25 @@ class Recipes:
     def __init__(self) -> None:
         self._known: dict[Hashable, Recipe | int | None] = {}
 
-    def run(self, kind: Hashable, function: Function, given: list[Tensor]) -> Iterable[Tensor]:
-        """Return `function(given)`. Calls of one `kind` must make the same kernel calls."""
+    def run(
+        self, kind: Hashable, function: Callable[..., Any], subject: Any, given: list[Tensor]
+    ) -> Iterable[Tensor]:
+        """Return `function(subject, given)`, whose calls must be the same for one `kind`."""
         try:
             recipe = self._known.get(kind, 0)
         except TypeError:
             # An attribute is a list.
             recipe = None
-        if type(recipe) is int:
-            recipe = self._count(kind, recipe, function, given)
-        return (recipe and recipe(given)) or function(given)  # type: ignore[operator]
+        if isinstance(recipe, int):
+            recipe = self._count(kind, recipe, partial(function, subject), given)
+        return (recipe and quiet().run(recipe, given)) or function(subject, given)
 
     def _count(
         self, kind: Hashable, runs: int, function: Function, given: list[Tensor]
     ) -> Recipe | None:
         if len(self._known) >= _MOST_KNOWN:
             self._known.clear()
-        if max(x.size for x in given) >= large_calls.smallest_fused:
+        if max(x.size for x in given) >= large_calls.smallest:
             if listeners.is_one_off:
                 return None
             # At once, as fusion may change the order of a sum, and so its last digit.
@@ -105,19 +107,16 @@ class _Steps:
         # The place in the list and the dtype of each result.
         self.results = results
 
-    def run(self, given: list[Tensor]) -> list[Tensor]:
+    def follow(self, given: list[Tensor]) -> list[Tensor]:
         arrays, results = [], []
         for x in given:
             arrays.append(data if type(data := x._data) is ndarray else x._array())
-        quiet().run(self.follow, arrays)
-        for place, dtype in self.results:
-            results.append(Tensor(arrays[place], dtype))
-        return results
-
-    def follow(self, arrays: list[Any]) -> None:
         arrays += self.constants
         for function, pick in self.steps:
             arrays.append(function(*pick(arrays)))
+        for place, dtype in self.results:
+            results.append(Tensor(arrays[place], dtype))
+        return results
 
 
 def _small_recipe(function: Function, given: list[Tensor]) -> Recipe | None:
@@ -140,12 +139,13 @@ def _small_recipe(function: Function, given: list[Tensor]) -> Recipe | None:
         if arrays[-1].dtype != NUMPY_DTYPES[node.outputs[0].dtype]:
             return None
     results = [(values.index(y), y.dtype) for y in graph.outputs]
-    return _Steps([*constants.values()], steps, results).run
+    return _Steps([*constants.values()], steps, results).follow
 
 
 def _is_plain(node: Node) -> bool:
     """Whether the engine would only call the kernel's function, and get one array."""
-    is_small = all(x.size < large_calls.smallest for x in node.inputs.values())
+    smallest = large_calls.smallest_for(node.kernel.kernel_name)
+    is_small = all(x.size < smallest for x in node.inputs.values())
     gives_list = node.kernel.kernel_name in ("Unpack", "SplitV") or len(node.outputs) != 1
     return is_small and is_stock(node.kernel) and not gives_list
 

@@ -33,22 +33,27 @@ quiet = _QUIET.copy
 
 
 class _LargeCalls:
-    """What may run in place of a NumPy kernel, once an input has `smallest` values."""
+    """What may run in place of a NumPy kernel, once an input has `smallest` values.
 
-    # From here, NumPy takes longer over a sum or an exponential than a plan's call does. Its square
-    # is within the limit on a tensor's size, so two smaller inputs need no check.
+    The native backend fills it in.
+    """
+
+    # From here, one of NumPy's passes over the values takes longer than a plan's call does.
     smallest: int
-    # From here, one pass over the values takes longer than what it costs Python to save one.
-    smallest_fused: int
-    # The native backend sets these two. This one takes the kernel, the inputs, the attributes, and
-    # whether the result may be `Deferred`. It returns None to have the kernel run.
+    # For the kernels that take NumPy many passes, how often that size is halved.
+    halvings: dict[str, int]
+    # Takes the kernel, the inputs, the attributes, and whether the result may be `Deferred`. It
+    # returns None to have the kernel run.
     run: Callable[[KernelConfig, Mapping[Any, Any], Mapping[str, Any], bool], Result | None]
     # Takes a function of tensors, and the tensors.
     trace: Callable[[Any, list[Tensor]], Recipe | None]
 
     def __init__(self) -> None:
-        self.smallest, self.smallest_fused = 1 << 16, 1 << 17
-        self.run = self.trace = lambda *call: None
+        self.smallest, self.halvings = 1 << 17, {}
+        self.run, self.trace = lambda *call: None, lambda *call: None
+
+    def smallest_for(self, kernel: str) -> int:
+        return self.smallest >> self.halvings.get(kernel, 0)
 
 
 large_calls = _LargeCalls()
@@ -78,13 +83,14 @@ def positional_keys(function: Callable[..., Any]) -> tuple[str, ...]:
 
 def _of_one(config: KernelConfig, key: str) -> SmallCall:
     function, ufunc = config.kernel_func, float32_ufuncs.get(config.kernel_func)
+    halvings = large_calls.halvings.get(config.kernel_name, 0)
 
     def call(inputs: Mapping[Any, Any], attrs: Mapping[str, Any]) -> Result | None:
         x = inputs.get(key)
         if type(x) is not Tensor or len(inputs) != 1:
             return None
         a = x._data
-        if type(a) is not ndarray or not 0 < a.size < large_calls.smallest:
+        if type(a) is not ndarray or not 0 < a.size < large_calls.smallest >> halvings:
             return large_calls.run(config, inputs, attrs, True)
         if attrs:
             y = quiet().run(function, a, **attrs)
@@ -99,14 +105,17 @@ def _of_one(config: KernelConfig, key: str) -> SmallCall:
 
 def _of_two(config: KernelConfig, first: str, second: str) -> SmallCall:
     function, ufunc = config.kernel_func, float32_ufuncs.get(config.kernel_func)
+    halvings = large_calls.halvings.get(config.kernel_name, 0)
 
     def call(inputs: Mapping[Any, Any], attrs: Mapping[str, Any]) -> Result | None:
         left, right = inputs.get(first), inputs.get(second)
         if type(left) is not Tensor or type(right) is not Tensor or len(inputs) != 2:
             return None
-        a, b, large = left._data, right._data, large_calls.smallest
-        if not (type(a) is type(b) is ndarray and 0 < a.size < large and 0 < b.size < large):
+        a, b, large = left._data, right._data, large_calls.smallest >> halvings
+        if not (type(a) is type(b) is ndarray and 0 < (m := a.size) < large > (n := b.size) > 0):
             return large_calls.run(config, inputs, attrs, True)
+        if m * n > MOST_VALUES and not (ufunc and a.shape == b.shape):
+            size_limit.check_call(config.kernel_name, inputs, attrs)
         if attrs:
             y = quiet().run(function, a, b, **attrs)
         elif ufunc and left._dtype == right._dtype == "float32":

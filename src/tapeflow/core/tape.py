@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import compress
 from typing import Any, NoReturn
 
@@ -196,7 +195,7 @@ def _pull_back(entries: list[Entry], gradients: dict[int, Tensor]) -> None:
         ):
             # Any other rule may hold tensors, or do something else each time.
             kind = rule.grad_func, dy._shape, *entry.inputs, *entry.attrs.items()
-            dxs = recipes.run(kind, partial(_apply_rule, entry), [dy, *entry.saved])
+            dxs = recipes.run(kind, _apply_rule, entry, [dy, *entry.saved])
         else:
             dxs = _apply_rule(entry, [dy, *entry.saved])
         place = 0

@@ -15,6 +15,7 @@ import numpy as np
 from tapeflow.backends import cpu  # noqa: F401
 from tapeflow.backends.cpu.matrices import large_products
 from tapeflow.backends.native.fallback import can_generate_code
+from tapeflow.backends.native.formulas import COST_PLANNED_AT_ONCE, ROUNDED_OTHERWISE
 from tapeflow.backends.native.one_off import spare_planning, window_rank
 from tapeflow.core.dtypes import DTYPE_NAMES, Array, Shape
 from tapeflow.core.graph import Graph, Node, Runner, Value
@@ -121,7 +122,8 @@ def _multiply(a: Array, b: Array) -> Array:
 
 
 def _run_large(config: KernelConfig, tensors: Mapping[Any, Any], *rest: Any) -> Any:
-    if not any(isinstance(x, Tensor) and x.size >= large_calls.smallest for x in tensors.values()):
+    smallest = large_calls.smallest_for(config.kernel_name)
+    if not any(isinstance(x, Tensor) and x.size >= smallest for x in tensors.values()):
         return None
     from tapeflow.backends.native.large_calls import run_large
 
@@ -137,6 +139,9 @@ def _trace_large(*call: Any) -> Any:
 
 # Each imports the real one on first need, and hands over to it.
 large_products["native"], large_calls.run, large_calls.trace = _multiply, _run_large, _trace_large
+for _name, _passes in ROUNDED_OTHERWISE.items():
+    if (_times := _passes * large_calls.smallest // COST_PLANNED_AT_ONCE) > 1:
+        large_calls.halvings[_name] = _times.bit_length() - 1
 for _name in ("Conv2D", "Conv3D", "DepthwiseConv2dNative"):
     _register(_convolution, _name, when=partial(spare_planning, _name))
 for _name in ("Conv2D", "DepthwiseConv2dNative"):

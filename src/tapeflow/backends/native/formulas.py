@@ -26,10 +26,10 @@ from tapeflow.kernels.spec import kernel_specs
 # runs them, and no result depends on what has run before. Their shape rules refuse all that their
 # kernels do. By each stands about how many plain passes over its values NumPy takes.
 ROUNDED_OTHERWISE = {
-    **dict.fromkeys(("Sum", "Mean", "Prod", "Exp", "Log", "Sin", "Cos"), 4),
-    **dict.fromkeys(("Softmax", "Sigmoid", "Tanh", "Pow"), 8),
-    **dict.fromkeys(("Expm1", "Log1p", "Softplus", "Elu", "Selu", "Tan", "Sinh", "Cosh"), 16),
-    **dict.fromkeys(("Erf", "Asin", "Acos", "Atan", "Atan2", "Asinh", "Acosh", "Atanh"), 32),
+    **dict.fromkeys(("Sum", "Mean", "Prod"), 4),
+    **dict.fromkeys(("Exp", "Log", "Sin", "Cos", "Softmax", "Sigmoid", "Tanh", "Pow"), 8),
+    **dict.fromkeys(("Expm1", "Log1p", "Softplus", "Tan", "Asin", "Acos", "Atan", "Atan2"), 32),
+    **dict.fromkeys(("Erf", "Elu", "Selu", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"), 64),
 }
 # A formula may hold these, for which NumPy copies nothing.
 VIEWS = ("BroadcastTo", "Reshape", "StopGradient")
@@ -42,7 +42,7 @@ _PASSES = {
 }
 # In values that NumPy passes over. A plan's call costs so many, and planning about 1 << 21. One
 # call that costs half of that is planned in the hope that its shapes come again.
-COST_OF_A_CALL, COST_PLANNED_AT_ONCE, COST_BEFORE_A_PLAN = 1 << 18, 1 << 20, 1 << 22
+COST_OF_A_CALL, COST_PLANNED_AT_ONCE, COST_BEFORE_A_PLAN = 1 << 17, 1 << 20, 1 << 22
 # Reading so many arrays again costs less than storing their result and reading that.
 _MOST_READ_AGAIN = 2
 

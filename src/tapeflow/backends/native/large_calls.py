@@ -102,9 +102,9 @@ def run_large(
     if (work := _operands(tensors.values())) is None:
         return None
     operands, inputs = work
-    if name == "Pow" and "b" in tensors and not (b := tensors["b"])._shape:
-        if (exponent := b._array().item()) in _PLAIN_EXPONENTS:
-            operands[list(tensors).index("b")] = known_input(exponent, b._dtype)
+    b = tensors.get("b") if name == "Pow" else None
+    if b is not None and not b._shape and (exponent := b._array().item()) in _PLAIN_EXPONENTS:
+        operands[list(tensors).index("b")] = known_input(exponent, b._dtype)
     try:
         formula = call_of(name, tuple(attrs.items()), tuple(tensors), *operands)
     except (LookupError, TypeError, ValueError):
@@ -134,7 +134,12 @@ def trace_large(function: Function, given: list[Tensor]) -> Recipe | None:
     wanted = [y for y in dict.fromkeys(graph.outputs) if y not in graph.inputs]
     plain = [y for y in wanted if all(map(_is_plain, _part(graph, [y]).nodes))]
     groups = filter(None, [*([y] for y in plain), [y for y in wanted if y not in plain]])
-    return partial(_run_parts, graph, [_part(graph, group) for group in groups])
+    parts = [_part(graph, group) for group in groups]
+    if not all(part.inputs for part in parts):
+        return None
+    places = [*graph.inputs, *(y for part in parts for y in part.outputs)].index
+    steps = [(part, list(map(places, part.inputs))) for part in parts]
+    return partial(_run_parts, steps, list(map(places, graph.outputs)))
 
 
 class _ValuelessTrace(Trace):
@@ -168,16 +173,18 @@ def _part(graph: Graph, outputs: list[Value]) -> Graph:
     return replace(part, inputs=[x for x in part.use_counts() if x in graph.inputs])
 
 
-def _run_parts(graph: Graph, parts: list[Graph], given: list[Tensor]) -> list[Tensor] | None:
+def _run_parts(
+    parts: list[tuple[Graph, list[int]]], results: list[int], given: list[Tensor]
+) -> list[Tensor] | None:
+    """The numbers are places among the given tensors, which each part's results follow."""
     if listeners.is_one_off:
         return None
-    known = dict(zip(graph.inputs, given, strict=True))
-    for part in parts:
-        if not (work := _operands(map(known.__getitem__, part.inputs))) or not work[0]:
+    known = given.copy()
+    for part, places in parts:
+        if (work := _operands(map(known.__getitem__, places))) is None:
             return None
-        results = _run_or_wait(calls_of(part, *work[0]), work[1], may_wait=True)
-        known.update(zip(part.outputs, results, strict=True))
-    return [known[y] for y in graph.outputs]
+        known += _run_or_wait(calls_of(part, *work[0]), work[1], may_wait=True)
+    return list(map(known.__getitem__, results))
 
 
 def _run_or_wait(formula: Formula, inputs: list[Tensor], may_wait: bool) -> list[Tensor]:
@@ -204,7 +211,7 @@ def _pays_at_once(name: str, tensors: Mapping[InputKey, Tensor]) -> bool:
 
 
 def _should_wait(formula: Formula) -> bool:
-    if formula.size < large_calls.smallest_fused:
+    if formula.size < large_calls.smallest:
         return False
     if formula.length >= _MOST_CALLS or formula.large_inputs > _MOST_LARGE_INPUTS:
         return False
@@ -214,7 +221,8 @@ def _should_wait(formula: Formula) -> bool:
 
 def _operands(tensors: Iterable[Tensor]) -> tuple[list[Formula], list[Tensor]] | None:
     """Return a formula for each tensor, and all their inputs."""
-    operands, inputs = list[Formula](), list[Tensor]()
+    operands: list[Formula] = []
+    inputs: list[Tensor] = []
     for x in tensors:
         if type(x) is not Tensor:
             return None
