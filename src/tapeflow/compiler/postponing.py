@@ -4,12 +4,13 @@ Done eagerly, it would hold the old and the new state at once, which the plan ne
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from tapeflow.compiler.leaks import LeakCheckingTrace
-from tapeflow.core.backend import Backend, DeviceBuffer, backends
+from tapeflow.core.backend import backends
 from tapeflow.core.context import listeners
-from tapeflow.core.dtypes import Array, Shape
+from tapeflow.core.deferred import Deferred
+from tapeflow.core.dtypes import Shape
 from tapeflow.core.engine import execute
 from tapeflow.core.inputs import InputKey
 from tapeflow.core.kernel_registry import KernelConfig, is_built_in
@@ -22,38 +23,28 @@ _SMALLEST_POSTPONED = 1 << 18
 _LONGEST_CHAIN = 40
 
 
-class _Call:
-    """A kernel's call, which is made once something needs its values."""
+class _Postponed(Deferred):
+    """The result of a kernel's call, which is made once something needs its values."""
+
+    __slots__ = ("depth",)
 
     def __init__(
-        self, kernel: KernelConfig, inputs: Mapping[InputKey, Tensor], attrs: Mapping[str, Any]
+        self,
+        spec: TensorSpec,
+        kernel: KernelConfig,
+        inputs: Mapping[InputKey, Tensor],
+        attrs: Mapping[str, Any],
     ) -> None:
         # Under other identities, or they would count as tensors that have leaked.
-        copies = {key: Tensor(x._data, x._dtype) for key, x in inputs.items()}
+        copies, attrs = {key: Tensor(x._data, x._dtype) for key, x in inputs.items()}, dict(attrs)
+        super().__init__(*spec, lambda: cast(Tensor, execute(kernel, copies, attrs))._array())
         self.depth: int = 1 + max(map(_depth, copies.values()))
-        self._state: tuple[KernelConfig, dict[InputKey, Tensor], dict[str, Any]] | Array
-        self._state = kernel, copies, dict(attrs)
-
-    def result(self) -> Array:
-        if isinstance(state := self._state, tuple):
-            computed = execute(*state)
-            assert isinstance(computed, Tensor)
-            self._state, self.depth = (state := computed._array()), 0
-        return state
-
-
-class _Later(Backend):
-    def download(self, buffer: _Call) -> Array:
-        return buffer.result()
-
-
-_LATER = _Later()
 
 
 def _depth(x: Tensor) -> int:
     """Return the longest chain of calls that a tensor's values wait for."""
     data = x._data
-    return data.handle.depth if isinstance(data, DeviceBuffer) and data.backend is _LATER else 0
+    return data.depth if isinstance(data, _Postponed) and not data.is_settled else 0
 
 
 class PostponingTrace(LeakCheckingTrace):
@@ -74,7 +65,7 @@ class PostponingTrace(LeakCheckingTrace):
     ) -> Tensor | list[Tensor]:
         if (spec := self._postponed_result(kernel, inputs, attrs)) is None:
             return super().run(kernel, inputs, attrs)
-        y = Tensor(DeviceBuffer(_LATER, _Call(kernel, inputs, attrs), spec.shape), spec.dtype)
+        y = Tensor(_Postponed(spec, kernel, inputs, attrs), spec.dtype)
         self.record(kernel, inputs, attrs, [y])
         return y
 
@@ -101,6 +92,6 @@ class PostponingTrace(LeakCheckingTrace):
 
     def commit(self) -> None:
         for tensor in self.writes.values():
-            if isinstance(data := tensor._data, DeviceBuffer) and data.backend is _LATER:
+            if isinstance(tensor._data, _Postponed):
                 tensor._data = tensor._array()
         super().commit()
