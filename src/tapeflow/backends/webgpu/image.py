@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tapeflow.backends.webgpu import compositions  # noqa: F401
 from tapeflow.backends.webgpu.dispatches import Dispatch, dispatches_of
 from tapeflow.backends.webgpu.limits import WORD_BYTES, Limits, device_bytes
 from tapeflow.backends.webgpu.lowering import GpuSchedule

@@ -1,10 +1,11 @@
 """Cutting a stage into several: one that binds too many buffers, or whose sum is too deep."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 from tapeflow.compiler.fusion.expressions import Expression, load
-from tapeflow.compiler.fusion.stages import Contraction, Core, Reduction, Stage
+from tapeflow.compiler.fusion.stages import Contraction, Core, Lookup, Reduction, Stage
 from tapeflow.compiler.fusion.views import POSITION, Buffer, View
 
 
@@ -45,6 +46,8 @@ def within_limit(stage: Stage, most: int) -> Iterator[Stage]:
         source, spill = _spilled(stage, stage.core.source)
         yield from within_limit(spill, most)
         yield replace(stage, core=stage.core._replace(source=source))
+    elif isinstance(stage.core, Lookup):
+        yield from _with_tables_joined(stage, stage.core)
     elif len(stage.stores) > 1:
         yield from _store_by_store(stage, most)
     else:
@@ -82,6 +85,22 @@ def _apart_from_epilogue(stage: Stage, most: int) -> Iterator[Stage]:
     if stored:
         yield from within_limit(replace(stage, stores=stored), most)
     yield from within_limit(replace(stage, core=None, stores=stores), most)
+
+
+def _with_tables_joined(stage: Stage, core: Lookup) -> Iterator[Stage]:
+    """Copy the tables of offsets into one buffer."""
+    tables = dict.fromkeys(view.buffer for pick in core.picks for view in pick.offsets)
+    joined, starts, start = Buffer((sum(math.prod(x.shape) for x in tables),), "int32"), {}, 0
+    for table in tables:
+        place = table.whole()._replace(buffer=joined, offset=start)
+        yield Stage(stage.order, table.shape, None, {place: load(table.whole())}, stage.origins)
+        starts[table], start = start, start + math.prod(table.shape)
+
+    def moved(view: View) -> View:
+        return view._replace(buffer=joined, offset=view.offset + starts[view.buffer])
+
+    picks = tuple(pick._replace(offsets=tuple(map(moved, pick.offsets))) for pick in core.picks)
+    yield replace(stage, core=core._replace(picks=picks))
 
 
 def _store_by_store(stage: Stage, most: int) -> Iterator[Stage]:

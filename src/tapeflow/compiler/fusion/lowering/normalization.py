@@ -13,10 +13,16 @@ from tapeflow.kernels.normalization import response_settings
 @lowering("LRN", accepts=lambda node: bool(node.outputs[0].shape))
 def local_response(schedule: Schedule, out: Value, x: Expression, **attrs: Any) -> Expression:
     radius, bias, alpha, beta = response_settings(**attrs)
-    x, (*pixels, channels) = schedule.materialized(x), out.shape
+    x = schedule.materialized(x)
+    base = nearby_sum(schedule, x.apply("square"), radius) * alpha + bias
+    return x * base.apply("power", -beta)
+
+
+def nearby_sum(schedule: Schedule, x: Expression, radius: int) -> Expression:
+    """Sum the channels within `radius` of each."""
+    *pixels, channels = x.shape
     radius = min(radius, channels - 1)
-    squares = schedule.padded(x.apply("square"), [*[(0, 0)] * len(pixels), (radius, radius)], 0)
-    *outer, (_, step) = squares.axes
-    nearby = load(squares.with_axes([*outer, (channels, step), (2 * radius + 1, step)]))
-    base = reduce_last(schedule, "sum", nearby, 1).apply("multiply", alpha).apply("add", bias)
-    return x.apply("multiply", base.apply("power", -beta))
+    padded = schedule.padded(x, [*[(0, 0)] * len(pixels), (radius, radius)], 0)
+    *outer, (_, step) = padded.axes
+    nearby = load(padded.with_axes([*outer, (channels, step), (2 * radius + 1, step)]))
+    return reduce_last(schedule, "sum", nearby, 1)
