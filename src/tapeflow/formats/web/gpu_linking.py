@@ -7,7 +7,7 @@ in one block of the page's memory, and so do its results, whose addresses count 
 import base64
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -106,18 +106,19 @@ class GpuProgram:
             ],
         }
 
-    def _buffers_for(self, image: Image, weights: Sequence[Array]) -> dict[int, int]:
-        """Return each slot's buffer. Plans share constants, and take turns in the largest slots."""
-        buffers = {}
-        passing = 0
-        for number, slot in sorted(enumerate(image.slots), key=lambda item: -item[1].nbytes):
+    def _buffers_for(self, image: Image, weights: Sequence[Array]) -> list[int]:
+        """Return each slot's buffer. Plans share constants, and slots of about the same size."""
+        buffers, taken = [], Counter[int]()
+        for slot in image.slots:
             if slot.constant is not None:
                 buffer = self._constant(slot.constant, weights)
             elif slot.is_kept:
                 buffer = self._buffer(object())
             else:
-                buffer, passing = self._buffer(passing), passing + 1
-            buffers[number], self._sizes[buffer] = buffer, max(self._sizes[buffer], slot.nbytes)
+                taken[digits := slot.nbytes.bit_length()] += 1
+                buffer = self._buffer((digits, taken[digits]))
+            self._sizes[buffer] = max(self._sizes[buffer], slot.nbytes)
+            buffers.append(buffer)
         return buffers
 
     def _constant(self, constant: Constant, weights: Sequence[Array]) -> int:

@@ -75,9 +75,9 @@ async function placeProgram(gpu, program, shards) {
   const compiled = Promise.all(compiling).catch(asFault);
   // Its failure is reported when its turn comes.
   compiled.catch(() => {});
-  const usage = STORAGE | COPY_SRC | COPY_DST;
+  const usage = STORAGE | UNIFORM | COPY_SRC | COPY_DST;
   const buffers = program.buffers.map((size) => device.createBuffer({ size, usage }));
-  const uniform = device.createBuffer({ size: program.words.length * 4, usage: UNIFORM | COPY_DST });
+  const uniform = device.createBuffer({ size: program.words.length * 4, usage });
   device.queue.writeBuffer(uniform, 0, Int32Array.from(program.words));
 
   function upload(bytes, weight) {
