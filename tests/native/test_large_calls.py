@@ -153,6 +153,17 @@ def test_a_value_that_waits_can_be_a_plans_weight():
     assert [multiply(tf.ones((2, 300)))[0, 0].item() for _ in range(3)] == [600] * 3
 
 
+def test_work_on_text_does_not_wait():
+    words = tf.tile(tf.tensor(["a", "b"]), [large_calls.smallest])
+
+    def function(w):
+        with pytest.raises(ValueError, match="string"):
+            tf.run_kernel("Cast", {"x": words}, {"dtype": "float32"})
+        return w, tf.where(words == "a", words, "c")
+
+    assert tf.grad(function, has_aux=True)(1.0)[1][:2].tolist() == [b"a", b"c"]
+
+
 def test_a_long_chain_does_not_wait_as_a_whole():
     def add_up(x):
         for _ in range(1200):

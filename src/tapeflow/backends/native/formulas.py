@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tapeflow.backends.native.fallback import can_generate_code
-from tapeflow.core.dtypes import Shape
+from tapeflow.core.dtypes import REALS, Shape
 from tapeflow.core.graph import Graph, Node, Runner, Value
 from tapeflow.core.inputs import InputKey, regroup_lists
 from tapeflow.core.kernel_registry import stock_kernel
@@ -177,7 +177,10 @@ def can_wait(node: Node) -> bool:
     """Whether a call can join a later one's code.
 
     A number among its attributes would be part of that code, and each new number would compile it.
+    A call on text may raise, which it must do at once.
     """
+    if any(x.dtype not in REALS for x in (*node.inputs.values(), *node.outputs)):
+        return False
     has_number = any(isinstance(attr, float) for attr in node.attrs.values())
     return kernel_specs()[node.kernel.kernel_name].is_elementwise and not has_number
 
