@@ -113,10 +113,14 @@ def kernel(
 def find_kernel(kernel_name: str) -> KernelConfig:
     """Return the kernel that a call runs: the active backend's, or else `cpu`'s."""
     entries, active = kernels.entries, backends.active
-    if active in backends.late:
+    if is_late := active in backends.late:
         # TAPEFLOW_BACKEND may have named it.
         backends.named(active)
-    config = entries.get((kernel_name, active)) or entries.get((kernel_name, "cpu"))
+    on_cpu = entries.get((kernel_name, "cpu"))
+    config = entries.get((kernel_name, active)) or on_cpu
+    # What a user has put in a `cpu` kernel's place serves a GPU too, as it does `native`.
+    if is_late and config and on_cpu and is_stock(config) and not is_stock(on_cpu):
+        config = on_cpu
     if config is None:
         raise ValueError(f"run_kernel: {_describe(kernel_name, active)} is not registered")
     return config
@@ -132,12 +136,13 @@ def add_stock_kernels(configs: Iterable[KernelConfig]) -> None:
     """Register the kernels of a backend that loads late, but for those that a user has."""
     for config in configs:
         if (key := (config.kernel_name, config.backend_name)) not in kernels.entries:
-            register_kernel(_stock.setdefault(key, config))
+            register_kernel(_stock.setdefault(key, config), override=True)
         _stock_backends.add(config.backend_name)
 
 
 def is_stock(config: KernelConfig) -> bool:
-    return _stock.get((config.kernel_name, config.backend_name)) == config
+    stock = _stock.get((config.kernel_name, config.backend_name))
+    return stock is config or stock == config
 
 
 def is_built_in(config: KernelConfig) -> bool:
