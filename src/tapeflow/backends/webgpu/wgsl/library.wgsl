@@ -43,8 +43,8 @@ fn remainder(a: f32, b: f32) -> f32 {
 }
 
 fn part_of_turn(angle: f32) -> vec2u {
-  // As Payne and Hanek do: the mantissa times those 64 bits of 2 / pi that give no whole turns.
-  var digits = array(0u, 0xA2F9836Eu, 0x4E441529u, 0xFC2757D1u, 0xF534DDC0u, 0xDB629599u, 0x3C439041u);
+  // As Payne and Hanek do: the mantissa times those 96 bits of 2 / pi that give no whole turns.
+  var digits = array(0u, 0xA2F9836Eu, 0x4E441529u, 0xFC2757D1u, 0xF534DDC0u, 0xDB629599u, 0x3C439041u, 0xFE5163ABu);
   let bits = bitcast<u32>(angle);
   let mantissa = (bits & 0x7FFFFFu) | 0x800000u;
   let start = clamp(bits >> 23u, 120u, 254u) - 120u;
@@ -52,11 +52,13 @@ fn part_of_turn(angle: f32) -> vec2u {
   let shift = start % 32u;
   let high = (digits[word] << shift) | ((digits[word + 1u] >> 1u) >> (31u - shift));
   let low = (digits[word + 1u] << shift) | ((digits[word + 2u] >> 1u) >> (31u - shift));
+  let lowest = (digits[word + 2u] << shift) | ((digits[word + 3u] >> 1u) >> (31u - shift));
+  let last = mantissa * low + u32(f32(mantissa) * f32(lowest) * 0x1p-32);
   let a = vec2(mantissa >> 16u, mantissa & 0xFFFFu);
   let b = vec2(low >> 16u, low & 0xFFFFu);
   let middle = a.y * b.x + ((a.y * b.y) >> 16u);
   let carry = a.x * b.x + (middle >> 16u) + ((a.x * b.y + (middle & 0xFFFFu)) >> 16u);
-  return vec2(mantissa * high + carry, mantissa * low);
+  return vec2(mantissa * high + carry + u32(last < mantissa * low), last);
 }
 
 fn quadrant_of(angle: f32) -> i32 {

@@ -8,6 +8,7 @@ from tapeflow.compiler.fusion.maths.elementary import exp, log
 from tapeflow.compiler.fusion.maths.operations import SHARED_OPERATIONS
 from tapeflow.compiler.fusion.maths.powers import floored_remainder, signed_power
 from tapeflow.compiler.fusion.maths.vectors import (
+    as_rounded,
     nearest_to_product,
     quarter_turns,
     times_power_of_two,
@@ -15,6 +16,12 @@ from tapeflow.compiler.fusion.maths.vectors import (
 
 # Up to here, multiplying loses fewer digits than a logarithm does, and whole results stay whole.
 _LARGEST_MULTIPLIED_POWER = 64
+
+
+@as_rounded.register
+def _as_rounded(x: Value) -> Value:
+    # A driver may treat floats as real numbers, and take (x + 1) - 1 for x, but not through this.
+    return x.intrinsic("max", -3e38)
 
 
 @nearest_to_product.register

@@ -14,6 +14,7 @@ import numpy as np
 from tapeflow.compiler.fusion.maths.vectors import (
     Own,
     Vector,
+    as_rounded,
     nearest_to_product,
     quarter_turns,
     times_power_of_two,
@@ -80,7 +81,7 @@ def log(x: Own) -> Own:
 def log1p(x: Vector) -> Vector:
     rounded = x + 1
     # What the sum's rounding lost, times the logarithm's slope.
-    correction = (x - (rounded - 1)) / rounded
+    correction = (x - as_rounded(as_rounded(rounded) - 1)) / rounded
     is_ordinary = (rounded > 0) & (rounded < math.inf)
     return (log(rounded) + is_ordinary.select(correction, x.like(0))).intrinsic("copysign", x)
 
@@ -138,7 +139,7 @@ def _split_exponential(x: Vector) -> tuple[Vector, Vector]:
 def _reduced(x: Own) -> tuple[Own, Own, Own]:
     """Return the multiple of log(2) nearest to `x`, as a float and an integer, and what is left."""
     steps, power = nearest_to_product(x, 1 / math.log(2))
-    rest = steps.multiply_add(-_LN2_LOW, steps.multiply_add(-_LN2_HIGH, x))
+    rest = steps.multiply_add(-_LN2_LOW, as_rounded(steps.multiply_add(-_LN2_HIGH, x)))
     return steps, power, rest
 
 

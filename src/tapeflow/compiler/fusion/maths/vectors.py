@@ -40,6 +40,12 @@ class Vector(Protocol):
 Own = TypeVar("Own", bound=Vector)
 
 
+@singledispatch
+def as_rounded(x: Vector) -> Any:
+    """Return a finite `x`, so that the sum which gave it is not merged with one that uses it."""
+    return x
+
+
 # Each generator registers these. A CPU's tricks would not survive a GPU driver's algebra.
 @singledispatch
 def nearest_to_product(x: Vector, factor: float) -> tuple[Any, Any]:
