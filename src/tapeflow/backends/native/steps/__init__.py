@@ -68,23 +68,19 @@ def describe_steps(
     inputs, stages, outputs = lower_graph(graph, target, is_generic=is_generic)
     is_fixed = not any(varies(*x.shape) for x in graph.inputs)
 
+    def step_for(stage: Stage, is_generic: bool) -> Step:
+        binding = _binding_for(stage, target, is_generic, graph.shares_weights)
+        return _describe(stage, binding, target, threads)._replace(profile=stage.profile())
+
     def describe(stages: Sequence[Stage | HostStage], may_chain: bool) -> list[AnyStep]:
-        steps = [
-            _describe(stage, target, threads, is_generic, graph.shares_weights)._replace(
-                profile=stage.profile()
-            )
-            if isinstance(stage, Stage)
-            else stage
-            for stage in stages
-        ]
+        steps = [step_for(x, is_generic) if isinstance(x, Stage) else x for x in stages]
         flat: list[AnyStep] = []
         for step in chained(steps, threads) if may_chain and is_fixed else steps:
             if isinstance(step, ControlStage):
                 flat += control_steps(step, target, describe)
             elif isinstance(step, Overwriting):
                 # Generic code is never shuffled, and a shuffled tile may overlap its neighbour.
-                exact = _describe(step.stage, target, threads, step.stage.core is None)
-                flat.append(exact._replace(profile=step.stage.profile()))
+                flat.append(step_for(step.stage, is_generic=step.stage.core is None))
             else:
                 flat.append(step)
         return flat
@@ -95,18 +91,20 @@ def describe_steps(
     return Steps(inputs, describe(stages, not is_generic or is_large), outputs, updates)
 
 
-def _describe(
-    stage: Stage, target: Target, threads: int, is_generic: bool, shares_weights: bool = False
-) -> Step:
+def _binding_for(stage: Stage, target: Target, is_generic: bool, shares_weights: bool) -> Binding:
     # A plain fill gains nothing from knowing its shape, and a padded network has many.
     is_fill = stage.core is None and not loaded_views(stage.stores.values())
     # Only code that knows the length of a ragged row can do without a masked store.
-    is_fill = is_fill and divides(target.lanes, math.prod(stage.shape[-1:]))
-    binding = Binding(is_generic=is_generic or is_fill)
+    is_generic |= is_fill and divides(target.lanes, math.prod(stage.shape[-1:]))
     views = (*stage.stores, *stage.reads())
-    if not binding.is_generic and any(varies(*view.shape, *view.strides) for view in views):
-        binding = Binding(is_generic=True, keeps_fixed_sizes=True)
-    binding.shares_weights = shares_weights
+    return Binding(
+        is_generic=is_generic or any(varies(*view.shape, *view.strides) for view in views),
+        keeps_fixed_sizes=not is_generic,
+        shares_weights=shares_weights,
+    )
+
+
+def _describe(stage: Stage, binding: Binding, target: Target, threads: int) -> Step:
     match stage.core:
         case Routine(kernel, inputs, sizes, tasks, cost):
             return Step(kernel, [*inputs, *stage.stores, *sizes], tasks, cost)

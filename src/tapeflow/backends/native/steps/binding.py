@@ -37,10 +37,12 @@ class Binding:
     With `keeps_fixed_sizes` too, only those that vary do.
     """
 
-    def __init__(self, *, is_generic: bool, keeps_fixed_sizes: bool = False) -> None:
+    def __init__(
+        self, *, is_generic: bool, keeps_fixed_sizes: bool = False, shares_weights: bool = False
+    ) -> None:
         self.is_generic, self._keeps_fixed_sizes = is_generic, keeps_fixed_sizes
         # Whether weights should be packed as they are for a count of rows that varies.
-        self.shares_weights = False
+        self.shares_weights = shares_weights
         self.arguments: list[Argument] = []
         self._words = 0
 
