@@ -164,6 +164,15 @@ def test_work_on_text_does_not_wait():
     assert tf.grad(function, has_aux=True)(1.0)[1][:2].tolist() == [b"a", b"c"]
 
 
+def test_attributes_that_are_only_equal_do_not_share_a_formula():
+    x = tf.ones(SHAPE)
+    corners = [tf.clip_by_value(-x, zero, 1)[0, 0].item() for zero in (0.0, -0.0)]
+    assert np.signbit(corners).tolist() == [False, True]
+    tf.run_kernel("Sum", {"x": x}, {"axis": (1,)})
+    with pytest.raises(TypeError, match="integers"):
+        tf.run_kernel("Sum", {"x": x}, {"axis": (1.0,)})
+
+
 def test_a_long_chain_does_not_wait_as_a_whole():
     def add_up(x):
         for _ in range(1200):

@@ -206,8 +206,13 @@ def known_input(number: float, dtype: str) -> Formula:
 
 
 @lru_cache(maxsize=1024)
-def call_of(kernel: str, attrs: Attrs, keys: tuple[InputKey, ...], *operands: Formula) -> Formula:
-    """Return the formula of a call. Its shape rule raises if the operands do not suit."""
+def call_of(
+    kernel: str, attrs: Attrs, keys: tuple[InputKey, ...], *operands: Formula, spelling: str = ""
+) -> Formula:
+    """Return the formula of a call. Its shape rule raises if the operands do not suit.
+
+    As a key, -0.0 is 0.0 and 1.0 is 1. The attributes' `spelling` keeps those apart.
+    """
     values = [Value(x.result.shape, x.result.dtype) for x in operands]
     inputs = dict(zip(keys, values, strict=True))
     described = kernel_specs()[kernel].results(inputs, dict(attrs))

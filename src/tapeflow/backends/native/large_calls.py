@@ -106,7 +106,8 @@ def run_large(
     if b is not None and not b._shape and (exponent := b._array().item()) in _PLAIN_EXPONENTS:
         operands[list(tensors).index("b")] = known_input(exponent, b._dtype)
     try:
-        formula = call_of(name, tuple(attrs.items()), tuple(tensors), *operands)
+        items = tuple(attrs.items())
+        formula = call_of(name, items, tuple(tensors), *operands, spelling=repr(items))
     except (LookupError, TypeError, ValueError):
         # The long way says best what is wrong, and takes attributes that are no key.
         return None
