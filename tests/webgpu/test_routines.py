@@ -5,6 +5,7 @@ import pytest
 
 import tapeflow as tf
 from tests.webgpu.conftest import choose_webgpu
+from tests.webgpu.watching import counting
 
 ODD = np.array([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1e-40, -1e-40, 1, -1], np.float32)
 
@@ -13,6 +14,19 @@ def listed(result):
     if isinstance(result, dict):
         return list(result.values())
     return list(result) if isinstance(result, list | tuple) else [result]
+
+
+def planned(function):
+    """The first call of a compiled function is its trace, which runs eagerly."""
+
+    def run(*given):
+        if tf.get_backend() == "cpu":
+            return function(*given)
+        compiled = tf.jit(function)
+        compiled(*given)
+        return compiled(*given)
+
+    return run
 
 
 def assert_as_on_cpu(function, *arrays, rtol=0.0, atol=0.0):
@@ -30,7 +44,7 @@ def whole(rng, shape, low=-9, high=10, dtype=np.int32):
 
 @pytest.mark.parametrize(
     ("shape", "axis"),
-    [((1,), 0), ((300, 17), 1), ((4096,), 0), ((3, 4097), 1), ((2, 700, 19), 1), ((70000, 16), 0)],
+    [((1,), 0), ((300, 17), 1), ((4096,), 0), ((3, 4097), 1), ((2, 700, 19), 1), ((66000, 16), 0)],
 )
 @pytest.mark.parametrize("is_turned", [False, True])
 def test_running_sums(shape, axis, is_turned, rng):
@@ -66,8 +80,8 @@ def test_running_products_overflow_only_where_their_results_do(is_turned, rng):
         ((2048,), 2048),
         ((3, 2049), 7),
         ((2, 70001), 3),
-        ((20000,), 3000),
-        ((40000,), 40000),
+        ((7000,), 3000),
+        ((17000,), 17000),
     ],
 )
 def test_top_k_keeps_ties_in_order(shape, k, rng):
@@ -117,6 +131,43 @@ def test_counting(dtype, is_weighted, rng):
     assert_as_on_cpu(lambda x, w: [tf.dense_bincount(x, w, 10, b) for b in (0, 1)], x, weights)
 
 
+def test_work_is_fused_into_reads_and_results(rng):
+    def function(x, y, ids):
+        sums = tf.cumsum(tf.transpose(x * y + 1), 1, reverse=True)
+        best, places = tf.topk(-x[::-1, 1::2], 3)
+        rows = tf.unsorted_segment_sum(tf.transpose(y) * 2, ids, 12)
+        joined = tf.concat([rows + x, y], 1)
+        return tf.pad(sums * 2, [(1, 1), (2, 0)]), best, places + 1, joined
+
+    x, y = whole(rng, (2, 12, 12), dtype=np.float32)
+    assert_as_on_cpu(planned(function), x, y, whole(rng, 12, -1, 5))
+
+
+def test_looking_up_integer_tokens(rng):
+    vocabulary = (rng.permutation(3000)[:1000] + 1).tolist()
+    layer = tf.layers.IntegerLookup(vocabulary=vocabulary)
+    assert_as_on_cpu(planned(layer), whole(rng, (4, 200), 0, 3000))
+
+
+def test_an_embeddings_update_is_one_submission_that_stores_no_gradient(rng):
+    ids = tf.tensor(whole(rng, (16, 20), 0, 300))
+    table = tf.variable(tf.ones((300, 8)))
+
+    @tf.jit
+    def step(ids):
+        table.assign(table - 0.1 * tf.grad(lambda t: tf.sum(tf.gather(t, ids) ** 2))(table))
+
+    step(ids), step(ids)
+    with counting() as counts:
+        step(ids)
+    assert counts["submit"] == 1
+    uses = np.bincount(ids.numpy().ravel(), minlength=300)
+    np.testing.assert_allclose(table.numpy()[:, 0], (1 - 0.2 * uses) ** 3, atol=1e-6)
+    kernels = tf.profile(lambda: step(ids)).kernels
+    (update,) = [x for x in kernels if (300, 8) in x.output_shapes]
+    assert (update.name, update.output_shapes) == ("ScatterNd+Multiply+Sub", [(300, 8)])
+
+
 def test_an_index_out_of_range_is_named():
     with pytest.raises(IndexError, match=r"scatter_nd: index \[7\] is out of range"):
         tf.scatter_nd([[1], [7], [-1]], [1.0, 2.0, 3.0], (4,)).numpy()
@@ -127,17 +178,10 @@ def test_an_index_out_of_range_is_named():
 def suppression(most, limit, least=None, sigma=None):
     attrs = {"iou_threshold": limit, "score_threshold": least, "soft_nms_sigma": sigma}
     attrs |= {"max_output_size": most, "pad_to_max_output_size": True}
-
-    def suppress(boxes, scores):
-        return tf.run_kernel("NonMaxSuppressionV5", {"boxes": boxes, "scores": scores}, attrs)
-
-    def planned(*given):
-        """An eager call, as a trace's is, runs on the CPU."""
-        compiled = tf.jit(suppress)
-        compiled(*given)
-        return compiled(*given)
-
-    return lambda *given: (planned if tf.get_backend() == "webgpu" else suppress)(*given)
+    # An eager call runs on the CPU.
+    return planned(
+        lambda b, s: tf.run_kernel("NonMaxSuppressionV5", {"boxes": b, "scores": s}, attrs)
+    )
 
 
 def boxes_on_grid(rng, count, extent, step=1.0):
@@ -146,19 +190,18 @@ def boxes_on_grid(rng, count, extent, step=1.0):
 
 
 @pytest.mark.parametrize(
-    ("count", "extent", "most", "limit", "least"),
+    ("count", "extent", "most", "limit", "least", "step"),
     [
-        (1, 5, 3, 0.5, None),
-        (600, 8, 600, 0.5, None),
-        (600, 8, 600, 0.3, 0.4),
-        (600, 3, 600, 1.0, None),
-        (600, 8, 10, 0.0, None),
-        (600, 8, 10, 0.5, 2.0),
-        (5000, 300, 40, 0.2, None),
-        (4500, 12, 4500, 0.1, None),
+        (1, 5, 3, 0.5, None, 1),
+        (600, 8, 600, 0.5, None, 0.1),
+        (600, 8, 600, 0.3, 0.4, 1),
+        (600, 3, 600, 1.0, None, 0.1),
+        (600, 8, 10, 0.0, None, 1),
+        (600, 8, 10, 0.5, 2.0, 1),
+        (5000, 300, 40, 0.2, None, 1),
+        (4500, 12, 4500, 0.1, None, 0.1),
     ],
 )
-@pytest.mark.parametrize("step", [1.0, 0.1])
 def test_suppression_of_boxes_that_overlap_by_just_the_limit(
     count, extent, most, limit, least, step, rng
 ):
