@@ -1,7 +1,7 @@
 """The short way through `run_kernel`, for a call whose time is mostly Python's.
 
-It serves NumPy's kernels on tensors that are small and in memory, and offers larger ones to
-generated code. For any other call it gives None, and the engine takes the long way.
+It serves NumPy's kernels on tensors that are in memory, and first offers large ones to generated
+code. For any other call it gives None, and the engine takes the long way.
 """
 
 import contextvars
@@ -91,7 +91,9 @@ def _of_one(config: KernelConfig, key: str) -> SmallCall:
             return None
         a = x._data
         if type(a) is not ndarray or not 0 < a.size < large_calls.smallest >> halvings:
-            return large_calls.run(config, inputs, attrs, True)
+            result = large_calls.run(config, inputs, attrs, True)
+            if result is not None or type(a) is not ndarray or not a.size:
+                return result
         if attrs:
             y = quiet().run(function, a, **attrs)
         else:
@@ -112,8 +114,11 @@ def _of_two(config: KernelConfig, first: str, second: str) -> SmallCall:
         if type(left) is not Tensor or type(right) is not Tensor or len(inputs) != 2:
             return None
         a, b, large = left._data, right._data, large_calls.smallest >> halvings
-        if not (type(a) is type(b) is ndarray and 0 < (m := a.size) < large > (n := b.size) > 0):
-            return large_calls.run(config, inputs, attrs, True)
+        m, n = (a.size, b.size) if type(a) is type(b) is ndarray else (0, 0)
+        if not 0 < m < large > n > 0:
+            result = large_calls.run(config, inputs, attrs, True)
+            if result is not None or not m * n:
+                return result
         if m * n > MOST_VALUES and not (ufunc and a.shape == b.shape):
             size_limit.check_call(config.kernel_name, inputs, attrs)
         if attrs:

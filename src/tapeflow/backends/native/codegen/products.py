@@ -56,6 +56,8 @@ class _Block(NamedTuple):
     rows: Int
     depth: Int
     columns: Int
+    # How many of the task's rows come after these.
+    later_rows: Int = 0
 
 
 class _Call:
@@ -225,23 +227,34 @@ class TiledProductKernel:
     ) -> None:
         """Store the first sums of the depth, and add the later ones."""
         k = block.out.k
-        for adds in (False, True):
-            with k.when(k.test(start, "!=" if adds else "==", 0)):
+        is_first = k.test(start, "==", 0)
+        ways = [(is_first, masks, False), (k.test(start, "!=", 0), masks, True)]
+        if masks[0] is not None:
+            # AVX2's masked store is very slow on AMD's CPUs. So a ragged panel runs over into the
+            # next rows, if this task writes all of those afterwards.
+            room = k.select(k.test(block.columns, "==", s.columns), block.later_rows * s.columns, 0)
+            lacking = k.select(k.test(room, "<", len(masks) * k.lanes), 1, 0)
+            ways[:1] = [
+                (k.test(start + lacking, "==", 0), [None] * len(masks), False),
+                (k.emit(f"and i1 {is_first}, {k.test(lacking, '!=', 0)}"), masks, False),
+            ]
+        for condition, edge, adds in ways:
+            with k.when(condition):
                 for row, totals in enumerate(sums):
                     is_real = k.test(block.rows, ">", row) if row == len(sums) - 1 else "true"
                     with k.when(is_real):
-                        for vector, (total, mask) in enumerate(zip(totals, masks, strict=True)):
+                        for vector, (total, mask) in enumerate(zip(totals, edge, strict=True)):
                             at = block.out + (row * s.columns + column + vector * k.lanes)
                             at.store(at.load(mask=mask) + total if adds else total, mask=mask)
 
     def _panels(self, k: Builder, columns: Int) -> Iterator[tuple[Int, list[Vector | None]]]:
-        """Yield each panel's first column, with a mask for each vector of a ragged last one."""
+        """Yield each panel's first column. A ragged last one comes first, with its masks."""
         width = self.tile_vectors * k.lanes
         rest = columns % width
-        for column in k.loop(0, columns - rest, width):
-            yield column, [None] * self.tile_vectors
         with k.when(k.test(rest, "!=", 0)):
             yield columns - rest, [k.first_lanes(rest - n) for n in range(0, width, k.lanes)]
+        for column in k.loop(0, columns - rest, width):
+            yield column, [None] * self.tile_vectors
 
 
 @dataclass(frozen=True)
@@ -254,8 +267,11 @@ class DotProductKernel:
         call = _Call(k, self.dtype)
         s, zero = call.sizes, k.constant(0, self.dtype)
         for block in call.blocks():
-            for row in k.loop(0, block.rows, DOT_ROWS):
-                lines = _lines(block.a, s.a_row, row, DOT_ROWS, block.rows)
+            # From as many parts of the block, so that each is one long stream for the prefetcher.
+            apart = (block.rows + DOT_ROWS - 1) // DOT_ROWS
+            for first in k.loop(0, apart):
+                rows = [k.minimum(first + n * apart, block.rows - 1) for n in range(DOT_ROWS)]
+                lines = [block.a + row * s.a_row for row in rows]
                 for column in k.loop(0, block.columns):
                     sums = [k.variable(zero) for _ in lines]
                     for term, mask in k.vectors(0, block.depth):
@@ -263,8 +279,8 @@ class DotProductKernel:
                         for line, total in zip(lines, sums, strict=True):
                             new = (line + term).load(mask=mask).multiply_add(weights, total.value)
                             total.value = new if mask is None else mask.select(new, total.value)
-                    places = _lines(block.out + column, s.columns, row, DOT_ROWS, block.rows)
-                    for place, total in zip(places, sums, strict=True):
+                    for row, total in zip(rows, sums, strict=True):
+                        place = block.out + (row * s.columns + column)
                         put(place, total.value.across_lanes(operator.add))
 
 
@@ -308,7 +324,12 @@ class RowProductKernel:
 
 def _rows_of(s: Sizes[Int], block: _Block, first: Int, most: int) -> _Block:
     rows = block.a.k.minimum(block.rows - first, most)
-    return block._replace(a=block.a + first * s.a_row, out=block.out + first * s.columns, rows=rows)
+    return block._replace(
+        a=block.a + first * s.a_row,
+        out=block.out + first * s.columns,
+        rows=rows,
+        later_rows=block.later_rows + block.rows - first - rows,
+    )
 
 
 def _packed_strip(s: Sizes[Int], strips: Pointer, row: Int) -> Pointer:
