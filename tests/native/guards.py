@@ -15,7 +15,7 @@ PATTERN = 0xFF
 
 
 def forget_eager_plans():
-    for plans in (eager.plan_for, formulas.call_of, formulas.calls_of, products.recipe_for):
+    for plans in (eager.plan_for, formulas.call_of, formulas.calls_of, products.call_for):
         plans.cache_clear()
 
 

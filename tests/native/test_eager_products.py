@@ -41,7 +41,7 @@ def test_every_size_and_layout_is_exact_and_stays_in_bounds(transpose_a, transpo
             given = a.T.copy() if transpose_a else a, b.T.copy() if transpose_b else b
             found = tf.matmul(*given, transpose_a, transpose_b)
             np.testing.assert_array_equal(found, exact_product(a, b))
-        assert products.recipe_for.cache_info().currsize > len(SIZES) // 2
+        assert products.call_for.cache_info().currsize > len(SIZES) // 2
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex64"])
@@ -96,8 +96,8 @@ def test_no_result_depends_on_the_number_of_threads(rng):
 )
 def test_other_kernels_multiply_the_same_way(compute, rng):
     x = tf.tensor(quarters(rng, (20, 20)), dtype="float64")
-    products.recipe_for.cache_clear()
+    products.call_for.cache_clear()
     found = compute(x)
-    assert products.recipe_for.cache_info().currsize
+    assert products.call_for.cache_info().currsize
     tf.set_backend("cpu")
     np.testing.assert_allclose(found, compute(x), atol=1e-12)

@@ -101,9 +101,10 @@ def test_each_rule_as_a_formula_agrees_with_its_calls_one_by_one(rng, monkeypatc
     assert sum(recipe is not None for recipe in traced) > 100
 
 
-def test_a_composite_op_and_its_gradient_take_one_plan_each(planned):
+@pytest.mark.parametrize("op", [tf.gelu, tf.log_softmax, tf.layers.LayerNormalization(scale=False)])
+def test_a_composite_op_and_its_gradient_take_one_plan_each(op, planned):
     x = tf.ones(SHAPE)
-    tf.grad(tf.layers.LayerNormalization(center=False, scale=False))(x, x)
+    tf.grad(op)(x, x)
     assert len(planned) == 2
 
 

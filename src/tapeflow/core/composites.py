@@ -20,7 +20,7 @@ class Composite:
     _rule: CompositeConfig
 
     def __init__(self, function: Callable[..., Sequence[Tensor]]) -> None:
-        self._function = function
+        self._function, self._name = function, function.__name__
 
     def gradient(
         self, *, save: Sequence[str] = (), save_output: bool = False
@@ -28,7 +28,7 @@ class Composite:
         """Like `gradient`. The rule gets the tensors that were kept as a list, `kept`."""
 
         def register(rule: Rule) -> Rule:
-            name, saved = self._function.__name__, (*save, "kept")
+            name, saved = self._name, (*save, "kept")
             self._rule = CompositeConfig(
                 name, rule, saved, (save_output,), constant_inputs=["kept"]
             )
@@ -49,14 +49,14 @@ class Composite:
             listeners.tapes = tapes
         if tapes:
             inputs: dict[Any, Tensor] = {("kept", i): tensor for i, tensor in enumerate(kept)}
-            tapes[0].record(self._rule.kernel_name, {"x": x} | inputs, attrs, y, self._rule)
+            tapes[0].record(self._name, {"x": x} | inputs, attrs, y, self._rule)
         return y
 
     def _results(self, x: Tensor, attrs: dict[str, Any], count: int | None) -> Iterable[Tensor]:
         # Only the ops themselves pass a mask on.
         if x._serial in live_masks or x._serial in lost_masks or not (recipes := usable_recipes()):
             return self._apply((attrs, count), [x])
-        kind = self, count, x._shape, x._dtype, *attrs.items()
+        kind = self._name, count, x._shape, x._dtype, *attrs.items()
         return recipes.run(kind, self._apply, (attrs, count), [x])
 
     def _apply(

@@ -96,12 +96,9 @@ def execute(
 def _call(
     config: KernelConfig, tensors: Mapping[InputKey, Tensor], attrs: Mapping[str, Any]
 ) -> Tensor | list[Tensor]:
-    bound, is_large, is_narrow = 1.0, False, False
-    smallest = large_calls.smallest_for(config.kernel_name)
+    bound, is_narrow = 1.0, False
     for tensor in tensors.values():
-        size = math.prod(tensor._shape)
-        bound *= size
-        is_large |= size >= smallest
+        bound *= math.prod(tensor._shape)
         is_narrow |= type(tensor._data) is Deferred
     if not 0 < bound <= MOST_VALUES or config.kernel_name in UNBOUNDED_KERNELS:
         size_limit.check_call(config.kernel_name, tensors, attrs)
@@ -112,6 +109,7 @@ def _call(
         config = stock_kernel(name)
     if is_narrow and (narrow := narrow_result(config, tensors, attrs)) is not None:
         return wrap(narrow)
+    is_large = large_calls.is_large(config.kernel_name, tensors.values())
     if is_large and (result := large_calls.run(config, tensors, attrs, False)) is not None:
         return result
     arrays = regroup_lists({key: tensor._array() for key, tensor in tensors.items()})

@@ -125,7 +125,8 @@ def _small_recipe(function: Function, given: list[Tensor]) -> Recipe | None:
         return None
     if graph.outputs == graph.inputs[:1]:
         return itemgetter(slice(1))
-    constants = {x: x.constant._array() for x in graph.use_counts() if x.constant is not None}
+    used = (*graph.outputs, *(x for node in graph.nodes for x in node.inputs.values()))
+    constants = {x: x.constant._array() for x in used if x.constant is not None}
     values = [*graph.inputs, *constants, *(node.outputs[0] for node in graph.nodes)]
     arrays, steps = [*(x._array() for x in given), *constants.values()], []
     for node in graph.nodes:
@@ -144,8 +145,7 @@ def _small_recipe(function: Function, given: list[Tensor]) -> Recipe | None:
 
 def _is_plain(node: Node) -> bool:
     """Whether the engine would only call the kernel's function, and get one array."""
-    smallest = large_calls.smallest_for(node.kernel.kernel_name)
-    is_small = all(x.size < smallest for x in node.inputs.values())
+    is_small = not large_calls.is_large(node.kernel.kernel_name, node.inputs.values())
     gives_list = node.kernel.kernel_name in ("Unpack", "SplitV") or len(node.outputs) != 1
     return is_small and is_stock(node.kernel) and not gives_list
 

@@ -5,7 +5,7 @@ code. For any other call it gives None, and the engine takes the long way.
 """
 
 import contextvars
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import FunctionType
 from typing import Any, TypeAlias
 
@@ -52,8 +52,10 @@ class _LargeCalls:
         self.smallest, self.halvings = 1 << 17, {}
         self.run, self.trace = lambda *call: None, lambda *call: None
 
-    def smallest_for(self, kernel: str) -> int:
-        return self.smallest >> self.halvings.get(kernel, 0)
+    def is_large(self, name: str, inputs: Iterable[Any]) -> bool:
+        """Whether a call of this kernel has a large input."""
+        smallest = self.smallest >> self.halvings.get(name, 0)
+        return any(getattr(x, "size", 0) >= smallest for x in inputs)
 
 
 large_calls = _LargeCalls()

@@ -194,7 +194,7 @@ def _pull_back(entries: list[Entry], gradients: dict[int, Tensor]) -> None:
             stock_rules.get(rule.kernel_name) is rule or type(rule) is CompositeConfig
         ):
             # Any other rule may hold tensors, or do something else each time.
-            kind = rule.grad_func, dy._shape, *entry.inputs, *entry.attrs.items()
+            kind = rule.kernel_name, dy._shape, *entry.inputs, *entry.attrs.items()
             dxs = recipes.run(kind, _apply_rule, entry, [dy, *entry.saved])
         else:
             dxs = _apply_rule(entry, [dy, *entry.saved])

@@ -15,13 +15,13 @@ import numpy as np
 from tapeflow.backends import cpu  # noqa: F401
 from tapeflow.backends.cpu.matrices import large_products
 from tapeflow.backends.native.fallback import can_generate_code
-from tapeflow.backends.native.formulas import COST_PLANNED_AT_ONCE, ROUNDED_OTHERWISE
+from tapeflow.backends.native.formulas import ROUNDED_OTHERWISE
 from tapeflow.backends.native.one_off import spare_planning, window_rank
 from tapeflow.core.dtypes import DTYPE_NAMES, Array, Shape
 from tapeflow.core.graph import Graph, Node, Runner, Value
 from tapeflow.core.kernel_registry import KernelConfig, kernels, register_kernel, stock_kernel
 from tapeflow.core.small_calls import large_calls
-from tapeflow.core.tensor import Tensor, wrap
+from tapeflow.core.tensor import wrap
 from tapeflow.kernels.checks import check_rank, integers
 from tapeflow.kernels.windows import (
     CHANNELS_FIRST,
@@ -122,8 +122,7 @@ def _multiply(a: Array, b: Array) -> Array:
 
 
 def _run_large(config: KernelConfig, tensors: Mapping[Any, Any], *rest: Any) -> Any:
-    smallest = large_calls.smallest_for(config.kernel_name)
-    if not any(isinstance(x, Tensor) and x.size >= smallest for x in tensors.values()):
+    if not large_calls.is_large(config.kernel_name, tensors.values()):
         return None
     from tapeflow.backends.native.large_calls import run_large
 
@@ -137,11 +136,14 @@ def _trace_large(*call: Any) -> Any:
     return trace_large(*call)
 
 
+# Once glibc has freed a block so large, it keeps smaller ones for reuse. Otherwise it would hand
+# NumPy's temporaries back to the system, and their page faults would take a third of a call.
+np.empty(1 << 22, np.uint8)
 # Each imports the real one on first need, and hands over to it.
 large_products["native"], large_calls.run, large_calls.trace = _multiply, _run_large, _trace_large
+# Up to 8 passes a kernel keeps the usual size, and each doubling halves it.
 for _name, _passes in ROUNDED_OTHERWISE.items():
-    if (_times := _passes * large_calls.smallest // COST_PLANNED_AT_ONCE) > 1:
-        large_calls.halvings[_name] = _times.bit_length() - 1
+    large_calls.halvings[_name] = (_passes // 16).bit_length()
 for _name in ("Conv2D", "Conv3D", "DepthwiseConv2dNative"):
     _register(_convolution, _name, when=partial(spare_planning, _name))
 for _name in ("Conv2D", "DepthwiseConv2dNative"):
@@ -150,6 +152,6 @@ _register(_convolution, "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2")
 for _name in ("MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D"):
     _register(_pool, _name, when=partial(spare_planning, _name))
     _register(_pool, f"{_name}Grad")
-# Programs look these up as this backend's own. The engine gives them generated code as it does all.
+# Released versions had these eight as their own, so programs may look them up on this backend.
 for _name in ("Sin", "Cos", "Cast", "Multiply", "Minimum", "Greater", "LessEqual", "Tile"):
     register_kernel(KernelConfig(_name, "native", kernels.entries[_name, "cpu"].kernel_func))

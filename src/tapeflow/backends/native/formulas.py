@@ -29,10 +29,12 @@ ROUNDED_OTHERWISE = {
     **dict.fromkeys(("Sum", "Mean", "Prod"), 4),
     **dict.fromkeys(("Exp", "Log", "Sin", "Cos", "Softmax", "Sigmoid", "Tanh", "Pow"), 8),
     **dict.fromkeys(("Expm1", "Log1p", "Softplus", "Tan", "Asin", "Acos", "Atan", "Atan2"), 32),
-    **dict.fromkeys(("Erf", "Elu", "Selu", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"), 64),
+    **dict.fromkeys(("Elu", "Selu", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"), 64),
+    # It takes 50, but is within 2 units in the last place, which generated code is not.
+    "Erf": 16,
 }
 # A formula may hold these, for which NumPy copies nothing.
-VIEWS = ("BroadcastTo", "Reshape", "StopGradient")
+VIEWS = ("BroadcastTo", "Reshape")
 # The others give the same values, so NumPy runs them, and checks them, until their shapes have come
 # often enough. It takes one pass for an elementwise kernel and four for another, but for these.
 _PASSES = {
@@ -40,9 +42,9 @@ _PASSES = {
     **dict.fromkeys(VIEWS, 0),
     **ROUNDED_OTHERWISE,
 }
-# In values that NumPy passes over. A plan's call costs so many, and planning about 1 << 21. One
-# call that costs half of that is planned in the hope that its shapes come again.
-COST_OF_A_CALL, COST_PLANNED_AT_ONCE, COST_BEFORE_A_PLAN = 1 << 17, 1 << 20, 1 << 22
+# In values that NumPy passes over. A plan's call costs so many, and planning about 1 << 21. A call
+# that rounds otherwise and costs a quarter of that is planned in the hope that its shapes recur.
+COST_OF_A_CALL, COST_PLANNED_AT_ONCE, COST_BEFORE_A_PLAN = 1 << 17, 1 << 19, 1 << 22
 # Reading so many arrays again costs less than storing their result and reading that.
 _MOST_READ_AGAIN = 2
 
@@ -124,13 +126,10 @@ class Formula:
         return steps[::-1]
 
     def _planned(self) -> Runner | None:
-        if not can_generate_code():
+        if not has_code(self.graph):
             return None
-        from tapeflow.backends.native.lowering import can_lower
         from tapeflow.backends.native.program import Program
 
-        if not all(map(can_lower, self.graph.nodes)):
-            return None
         # A rule's numbers stay out of the code, which then serves any slope or epsilon.
         numbers = {x: x.constant for x in self.graph.use_counts() if x.constant is not None}
         weights = {x: Value(x.shape, x.dtype) for x in numbers if x not in self._exponents()}
@@ -167,6 +166,14 @@ class Formula:
             nodes.append(replace(node.reading(values), outputs=outputs))
             values.update(zip(node.outputs, outputs, strict=True))
         return [values[y] for y in self._calls.outputs]
+
+
+def has_code(graph: Graph) -> bool:
+    if not can_generate_code():
+        return False
+    from tapeflow.backends.native.lowering import can_lower
+
+    return all(map(can_lower, graph.nodes))
 
 
 def rounds_otherwise(node: Node) -> bool:

@@ -18,6 +18,7 @@ from tapeflow.backends.native.formulas import (
     call_of,
     calls_of,
     can_wait,
+    has_code,
     input_of,
     known_input,
     rounds_otherwise,
@@ -97,6 +98,8 @@ def run_large(
     name = config.kernel_name
     if backends.active != "native" or name in LEFT_TO_NUMPY or not _is_numpys(config):
         return None
+    if not large_calls.is_large(name, tensors.values()):
+        return None
     if listeners.is_one_off and not _pays_at_once(name, tensors):
         return None
     if (work := _operands(tensors.values())) is None:
@@ -125,7 +128,7 @@ def trace_large(function: Function, given: list[Tensor]) -> Recipe | None:
         graph = graph_of(function, given, _ValuelessTrace(strict=False))
     except ValueError:
         return None
-    if graph is None or any(y.constant is not None for y in graph.outputs):
+    if graph is None or any(y.constant is not None for y in graph.outputs) or not has_code(graph):
         return None
     # A plan would write a view out.
     views = [node.outputs[0] for node in graph.nodes if node.op in VIEWS]
@@ -150,6 +153,8 @@ class _ValuelessTrace(Trace):
         self, kernel: KernelConfig, inputs: Mapping[InputKey, Tensor], attrs: Mapping[str, Any]
     ) -> Tensor:
         name = kernel.kernel_name
+        if name == "StopGradient" and _is_numpys(kernel):
+            return inputs["x"]
         if not (_is_numpys(kernel) and inputs and _is_fused_in_a_recipe(name)):
             raise ValueError(name)
         shape, dtype = kernel_specs()[name].results(inputs, attrs)

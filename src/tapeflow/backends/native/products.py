@@ -45,7 +45,7 @@ _COST_OF_A_READ = 8
 _Bases = ctypes.c_void_p * 4
 
 
-class _Recipe(NamedTuple):
+class _Call(NamedTuple):
     """A step table with the code that it calls, and what it writes."""
 
     table: Located
@@ -87,16 +87,14 @@ def multiply(a: Array, b: Array) -> Array:
 
 def _run(a: Array, b: Array, *, are_dots: bool = False) -> Array:
     (a, a_address), (b, b_address) = _readable(a), _readable(b)
-    recipe = recipe_for(
-        a.shape, a.strides, b.shape, b.strides, a.dtype, are_dots, get_num_threads()
-    )
-    if recipe is None:
+    call = call_for(a.shape, a.strides, b.shape, b.strides, a.dtype, are_dots, get_num_threads())
+    if call is None:
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         return multiply(*(np.broadcast_to(x, batch + x.shape[-2:]).copy() for x in (a, b)))
-    y, y_address = recycling.allocate(recipe.shape, a.dtype)
+    y, y_address = recycling.allocate(call.shape, a.dtype)
     bases = _Bases(a_address, b_address, y_address, _caller.workspace[1])
-    pool.run_steps(recipe.table[1], bases, is_parallel=recipe.is_parallel)
-    return np.add.reduce(y) if recipe.has_parts else y
+    pool.run_steps(call.table[1], bases, is_parallel=call.is_parallel)
+    return np.add.reduce(y) if call.has_parts else y
 
 
 def _readable(x: Array) -> Located:
@@ -108,7 +106,7 @@ def _readable(x: Array) -> Located:
 
 
 @lru_cache(maxsize=512)
-def recipe_for(
+def call_for(
     a_shape: Shape,
     a_bytes: Shape,
     b_shape: Shape,
@@ -116,7 +114,7 @@ def recipe_for(
     dtype: np.dtype[Any],
     are_dots: bool,
     threads: int,
-) -> _Recipe | None:
+) -> _Call | None:
     """Describe the call for operands with those strides, unless it has too many batch axes."""
     target, batch = current_target(), np.broadcast_shapes(a_shape[:-2], b_shape[:-2])
     *a_batch, a_row, a_depth = _strides(a_shape, a_bytes, dtype.itemsize, len(batch))
@@ -148,7 +146,7 @@ def recipe_for(
     chunks, code = min(tasks, shares, _MOST_CHUNKS), load(kernel, target)
     words = [0, 0, 1, 0, 2, 0, 3, 0, *sizes, *(n for size, pair in axes for n in (size, *pair))]
     step = [StepWord.ARGUMENTS + len(words), code.address, tasks, chunks, *words]
-    return _Recipe(
+    return _Call(
         memory.dense(np.array([*step, 0], np.int64)),
         code,
         chunks > 1,
