@@ -1,5 +1,7 @@
 // One runtime's way to load and run a model, in a page. Each `open` gives a function from the
 // inputs' arrays to the outputs'.
+import { counting } from "./counting.mjs";
+
 const ARRAYS = { float32: Float32Array, int32: Int32Array };
 
 const script = (src) =>
@@ -15,16 +17,19 @@ const RUNTIMES = {
     };
   },
 
-  async tfjs({ model: address, threads }, inputs) {
+  async tfjs({ model: address, threads, backend = "wasm", isLayers }, inputs) {
     const folder = "/node_modules/@tensorflow/";
+    const packages = ["converter", `backend-${backend}`, ...(isLayers ? ["layers"] : [])];
     await script(`${folder}tfjs-core/dist/tf-core.min.js`);
-    await Promise.all(["converter/dist/tf-converter", "backend-wasm/dist/tf-backend-wasm"].map((name) => script(`${folder}tfjs-${name}.min.js`)));
+    await Promise.all(packages.map((name) => script(`${folder}tfjs-${name}/dist/tf-${name}.min.js`)));
     tf.enableProdMode();
-    tf.env().set("WASM_HAS_MULTITHREAD_SUPPORT", threads > 1);
-    tf.wasm.setWasmPaths(`${folder}tfjs-backend-wasm/dist/`);
-    await tf.setBackend("wasm");
-    const model = await tf.loadGraphModel(address);
-    let method = "execute";
+    if (backend === "wasm") {
+      tf.env().set("WASM_HAS_MULTITHREAD_SUPPORT", threads > 1);
+      tf.wasm.setWasmPaths(`${folder}tfjs-backend-wasm/dist/`);
+    }
+    if (!(await tf.setBackend(backend))) throw new Error(`TF.js has no backend ${backend} here`);
+    const model = await (isLayers ? tf.loadLayersModel : tf.loadGraphModel)(address);
+    let method = isLayers ? "predict" : "execute";
     return async () => {
       const given = inputs.map(({ data, shape }) => tf.tensor(data, shape));
       let outputs;
@@ -34,7 +39,8 @@ const RUNTIMES = {
         if (!error.message.includes("executeAsync")) throw error;
         outputs = await model[(method = "executeAsync")](given);
       }
-      const values = [outputs].flat().map((output) => output.dataSync());
+      const results = [outputs].flat();
+      const values = backend === "wasm" ? results.map((y) => y.dataSync()) : await Promise.all(results.map((y) => y.data()));
       tf.dispose([given, outputs]);
       return values;
     };
@@ -68,12 +74,13 @@ const RUNTIMES = {
   },
 };
 
-let run;
+let run, counts;
 
 // Returns the seconds from the runtime's import to its first answer.
 export async function start(request) {
   const read = async ({ file, dtype, shape }) => ({ shape, data: new ARRAYS[dtype](await (await fetch(file)).arrayBuffer()) });
   const inputs = await Promise.all(request.inputs.map(read));
+  if (request.backend === "webgpu") counts = counting(request.isDry);
   const began = performance.now();
   run = await RUNTIMES[request.runtime](request, inputs);
   await run();
@@ -93,4 +100,11 @@ export async function timeCalls(seconds) {
     times.push((performance.now() - began) / 1000);
   } while (performance.now() < end);
   return times;
+}
+
+// Returns what one more call asks of WebGPU, and how many bytes its results have.
+export async function countCall() {
+  for (const name in counts) counts[name] = 0;
+  const outputs = await run();
+  return [counts, outputs.reduce((bytes, values) => bytes + values.length * 4, 0)];
 }

@@ -1,0 +1,26 @@
+// Counts what a page asks of WebGPU, by wrapping its methods. A dry run compiles and runs no shader.
+export function counting(isDry) {
+  const counts = { dispatches: 0, submissions: 0, uploaded: 0, downloaded: 0 };
+  const wrap = ({ prototype }, name, note) => {
+    const method = prototype[name];
+    prototype[name] = function (...given) {
+      note.apply(this, given);
+      return method.apply(this, given);
+    };
+  };
+  if (isDry) {
+    const nothing = () => ({ getBindGroupLayout() {} });
+    Object.assign(GPUDevice.prototype, { createShaderModule: nothing, createComputePipeline: nothing, createBindGroup: nothing });
+    Object.assign(GPUComputePassEncoder.prototype, { setPipeline() {}, setBindGroup() {}, dispatchWorkgroups() {} });
+  }
+  wrap(GPUComputePassEncoder, "dispatchWorkgroups", () => counts.dispatches++);
+  wrap(GPUQueue, "submit", () => counts.submissions++);
+  wrap(GPUQueue, "writeBuffer", (buffer, offset, data, first = 0, size) => {
+    const itemBytes = data.BYTES_PER_ELEMENT ?? 1;
+    counts.uploaded += size === undefined ? data.byteLength - first * itemBytes : size * itemBytes;
+  });
+  wrap(GPUBuffer, "getMappedRange", function (offset = 0, size = this.size - offset) {
+    counts[this.usage & GPUBufferUsage.MAP_READ ? "downloaded" : "uploaded"] += size;
+  });
+  return counts;
+}
