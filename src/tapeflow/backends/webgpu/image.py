@@ -10,7 +10,8 @@ import numpy as np
 
 from tapeflow.backends.webgpu import compositions  # noqa: F401
 from tapeflow.backends.webgpu.dispatches import Dispatch, dispatches_of
-from tapeflow.backends.webgpu.limits import WORD_BYTES, Limits, device_bytes
+from tapeflow.backends.webgpu.inlining import with_inlining
+from tapeflow.backends.webgpu.limits import UNIFORM_BYTES, WORD_BYTES, Limits, device_bytes
 from tapeflow.backends.webgpu.lowering import GpuSchedule
 from tapeflow.compiler.fusion.aliasing import without_copies
 from tapeflow.compiler.fusion.constants import Constant
@@ -71,6 +72,8 @@ class Image(NamedTuple):
 def compile_graph(graph: Graph, limits: Limits, *, is_generic: bool = False) -> Image:
     inputs, lowered, outputs = lower(GpuSchedule(), graph)
     stages = without_copies(needed_stages(lowered, outputs))
+    # Finding an inlined element takes divisions, which are slow by a generic shader's sizes.
+    stages = stages if is_generic else with_inlining(stages, limits)
     # An eager call's program must hold no memory.
     fills = [] if is_generic else list(filter(None, map(_taken_fills, stages)))
     rest = [stage for stage in stages if isinstance(stage, HostStage) or stage.stores]
@@ -129,10 +132,14 @@ class _Slots:
             passing = [buffer for buffer in _buffers(step) if buffer.is_in_arena]
             for buffer in passing:
                 if buffer not in self._numbers:
-                    self._place(buffer, free[self._borders.get(buffer)])
+                    self._place(buffer, free[self._kind(buffer)])
             for buffer in passing:
                 if last_steps[buffer] is step:
-                    free[self._borders.get(buffer)].append(self._numbers[buffer])
+                    free[self._kind(buffer)].append(self._numbers[buffer])
+
+    def _kind(self, buffer: Buffer) -> Hashable:
+        """A small buffer may be bound as a uniform one, so its slot must stay small."""
+        return self._borders.get(buffer), device_bytes(math.prod(buffer.shape)) <= UNIFORM_BYTES
 
     def _place(self, buffer: Buffer, free: list[int]) -> int:
         """Take the free slot that is nearest in size, and let it grow, or else add one."""

@@ -6,6 +6,8 @@ from typing import NamedTuple
 # Every element takes a word, a bool too.
 WORD_BYTES = 4
 SHARED_BYTES = 16384
+# A quarter of what a uniform binding may have, since a buffer can be larger than its contents.
+UNIFORM_BYTES = 16384
 _VECTOR_BYTES = 16
 
 
@@ -18,6 +20,8 @@ class Limits(NamedTuple):
     binding_bytes: int = 1 << 27
     buffers_per_shader: int = 8
     workgroups_per_dimension: int = 65535
+    # Besides the one that holds a generic shader's sizes.
+    uniforms_per_shader: int = 11
 
 
 def device_bytes(elements: int) -> int:

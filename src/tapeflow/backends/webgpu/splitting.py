@@ -3,62 +3,86 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
+from tapeflow.backends.webgpu.bindings import can_bind
+from tapeflow.backends.webgpu.limits import Limits
+from tapeflow.backends.webgpu.tiling import teams_for, tiling_for
+from tapeflow.backends.webgpu.wgsl.contraction import Tile
 from tapeflow.compiler.fusion.expressions import Expression, load
 from tapeflow.compiler.fusion.stages import Contraction, Core, Lookup, Reduction, Stage
-from tapeflow.compiler.fusion.views import POSITION, Buffer, View
+from tapeflow.compiler.fusion.views import Buffer, View
 
 
-def buffers_of(*stages: Stage) -> set[Buffer]:
-    views = (view for stage in stages for view in (*stage.reads(), *stage.stores))
-    return {view.buffer for view in views if view.buffer.dtype != POSITION}
+class PartialProduct(NamedTuple):
+    """The core of a stage whose first axis is the part of the depth."""
+
+    product: Contraction
+    tile: Tile
+
+    def views(self) -> Iterator[View]:
+        return self.product.views()
 
 
-def in_parts(stage: Stage, parts: int) -> tuple[Stage, Stage]:
-    """Return a stage whose first axis is the part of the terms, and one that combines the parts."""
+class PartialReduction(NamedTuple):
+    """The core of a stage whose first axis is the part of the terms, for teams of that `size`."""
+
+    terms: Reduction
+    size: int
+
+    def views(self) -> Iterator[View]:
+        return self.terms.views()
+
+
+def in_parts(stage: Stage) -> list[Stage]:
+    """Return the stage; or, if that is quicker, one that sums parts and one that combines them."""
 
     def repeated(view: View) -> View:
         return view.broadcast((parts, *view.shape))
 
     core: Core
     if isinstance(stage.core, Contraction):
-        core = stage.core._replace(a=repeated(stage.core.a), b=repeated(stage.core.b))
-        kind, dtype, divisor = "sum", "float32", 1
+        _, tile, parts = tiling_for(stage.core)
+        product = stage.core._replace(a=repeated(stage.core.a), b=repeated(stage.core.b))
+        core, kind, dtype, divisor = PartialProduct(product, tile), "sum", "float32", 1
+    elif isinstance(stage.core, Reduction):
+        (size, parts), (kind, source, divisor) = teams_for(stage, stage.core), stage.core
+        source = source.with_views((parts, *source.shape), repeated)
+        core, dtype = PartialReduction(Reduction(kind, source), size), source.dtype
     else:
-        assert isinstance(stage.core, Reduction)
-        kind, source, divisor = stage.core
-        core = Reduction(kind, source.with_views((parts, *source.shape), repeated))
-        dtype = source.dtype
+        return [stage]
+    if parts == 1:
+        return [stage]
     partial = Buffer((parts, *stage.shape), dtype).whole()
     stores = {partial: Expression("result", dtype, partial.shape)}
     terms = load(partial.permuted((*range(1, len(partial.shape)), 0)))
     first = replace(stage, shape=partial.shape, core=core, stores=stores)
-    return first, replace(stage, core=Reduction(kind, terms, divisor))
+    return [first, replace(stage, core=Reduction(kind, terms, divisor))]
 
 
-def within_limit(stage: Stage, most: int) -> Iterator[Stage]:
-    """Yield stages that do the same, and each bind no more than `most` buffers."""
-    if len(buffers_of(stage)) <= most:
+def within_limit(stage: Stage, limits: Limits) -> Iterator[Stage]:
+    """Yield stages that do the same, and of which a shader can bind each."""
+    if can_bind([stage], limits):
         yield stage
     elif stage.core is not None and not _is_bare(stage):
-        yield from _apart_from_epilogue(stage, most)
+        yield from _apart_from_epilogue(stage, limits)
     elif isinstance(stage.core, Reduction):
         source, spill = _spilled(stage, stage.core.source)
-        yield from within_limit(spill, most)
+        yield from within_limit(spill, limits)
         yield replace(stage, core=stage.core._replace(source=source))
     elif isinstance(stage.core, Lookup):
         yield from _with_tables_joined(stage, stage.core)
     elif len(stage.stores) > 1:
-        yield from _store_by_store(stage, most)
+        yield from _store_by_store(stage, limits)
     else:
         assert stage.core is None, "no core binds more buffers than any adapter allows"
         ((target, expression),) = stage.stores.items()
         largest = max(expression.arguments, key=lambda x: len({v.buffer for v in x.views()}))
         stored, spill = _spilled(stage, largest)
         arguments = tuple(stored if x is largest else x for x in expression.arguments)
-        yield from within_limit(spill, most)
+        yield from within_limit(spill, limits)
         yield from within_limit(
-            replace(stage, stores={target: expression.with_arguments(arguments)}), most
+            replace(stage, stores={target: expression.with_arguments(arguments)}), limits
         )
 
 
@@ -71,7 +95,7 @@ def _spilled(stage: Stage, expression: Expression) -> tuple[Expression, Stage]:
     return load(view), Stage(stage.order, view.shape, None, {view: expression}, stage.origins)
 
 
-def _apart_from_epilogue(stage: Stage, most: int) -> Iterator[Stage]:
+def _apart_from_epilogue(stage: Stage, limits: Limits) -> Iterator[Stage]:
     stored: dict[View, Expression] = {}
 
     def loading(x: Expression) -> Expression:
@@ -83,8 +107,8 @@ def _apart_from_epilogue(stage: Stage, most: int) -> Iterator[Stage]:
 
     stores = {view: loading(expression) for view, expression in stage.stores.items()}
     if stored:
-        yield from within_limit(replace(stage, stores=stored), most)
-    yield from within_limit(replace(stage, core=None, stores=stores), most)
+        yield from within_limit(replace(stage, stores=stored), limits)
+    yield from within_limit(replace(stage, core=None, stores=stores), limits)
 
 
 def _with_tables_joined(stage: Stage, core: Lookup) -> Iterator[Stage]:
@@ -103,11 +127,11 @@ def _with_tables_joined(stage: Stage, core: Lookup) -> Iterator[Stage]:
     yield replace(stage, core=core._replace(picks=picks))
 
 
-def _store_by_store(stage: Stage, most: int) -> Iterator[Stage]:
+def _store_by_store(stage: Stage, limits: Limits) -> Iterator[Stage]:
     group: dict[View, Expression] = {}
     for view, expression in stage.stores.items():
-        if group and len(buffers_of(replace(stage, stores=group | {view: expression}))) > most:
-            yield from within_limit(replace(stage, stores=group), most)
+        if group and not can_bind([replace(stage, stores=group | {view: expression})], limits):
+            yield from within_limit(replace(stage, stores=group), limits)
             group = {}
         group[view] = expression
-    yield from within_limit(replace(stage, stores=group), most)
+    yield from within_limit(replace(stage, stores=group), limits)

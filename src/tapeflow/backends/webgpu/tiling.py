@@ -1,33 +1,45 @@
-"""Choosing how a stage's work is shared among threads and workgroups."""
+"""Choosing how a stage's work is shared among threads and workgroups, if it runs on its own."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
+from tapeflow.backends.webgpu.costs import (
+    BUSY_THREADS,
+    DISPATCH,
+    LOADS_IN_FLIGHT,
+    Effort,
+    epilogue_effort,
+    item_effort,
+    loading,
+)
 from tapeflow.backends.webgpu.wgsl.contraction import Extents, Side, Tile
-from tapeflow.backends.webgpu.wgsl.reduction import THREADS, is_along_memory
+from tapeflow.backends.webgpu.wgsl.items import item_walk
+from tapeflow.backends.webgpu.wgsl.reduction import is_along_memory
+from tapeflow.backends.webgpu.wgsl.shader import THREADS
 from tapeflow.backends.webgpu.wgsl.values import LANES
 from tapeflow.compiler.fusion.stages import Contraction, Depthwise, Reduction, Stage
 
-# These follow from how cards are built. None has been tuned on one.
-# The threads that keep a card of the middle class busy.
-_BUSY_THREADS = 1 << 15
-# A dispatch takes as long as a thread takes for so many loads, one after another.
-_DISPATCH_LOADS = 48
 # A longer sum in float32 drifts, and a software adapter ends a thread's loops after 65,535 turns.
-_MOST_TERMS_PER_THREAD = 256
-_DEEPEST_PRODUCT = 8192
+MOST_TERMS_PER_THREAD = 256
+DEEPEST_PRODUCT = 8192
 # A thread sums so few terms alone, as in a pool.
-FEW_TERMS = 32
+_FEW_TERMS = 32
+# It takes about as long as a dispatch to sum so many.
+_TERMS_PER_DISPATCH = 96
 _WIDEST_STRIP = 4
 
-# Each fits in 16 kB of shared memory.
+# Each has `THREADS` threads, and fits in 16 kB of shared memory.
 TILES = (
-    Tile(Side(16, 2), Side(16, 2)),
-    Tile(Side(16), Side(16)),
-    Tile(Side(32), Side(4)),
-    Tile(Side(8), Side(8), chunk=16, slices=2),
-    Tile(Side(4), Side(4), chunk=32, slices=8),
-    Tile(Side(1), Side(8), chunk=48, slices=12),
+    Tile(Side(16, 2), Side(16, 2), chunk=16),
+    Tile(Side(8, 2), Side(8, 2), chunk=32, slices=4),
+    Tile(Side(4, 2), Side(4, 2), chunk=64, slices=16),
+    Tile(Side(16), Side(16), chunk=16),
+    Tile(Side(32), Side(8), chunk=16),
+    Tile(Side(32), Side(4), chunk=16, slices=2),
+    Tile(Side(8), Side(8), chunk=32, slices=4),
+    Tile(Side(4), Side(4), chunk=64, slices=16),
+    Tile(Side(2), Side(4), chunk=128, slices=32),
 )
 
 
@@ -38,10 +50,18 @@ class Teams(NamedTuple):
     parts: int
 
 
+class Tiling(NamedTuple):
+    """A product's tile, and into how many parts its depth is cut."""
+
+    cycles: float
+    tile: Tile
+    parts: int
+
+
 def teams_for(stage: Stage, core: Reduction) -> Teams:
     outputs = math.prod(stage.shape)
     terms = math.prod(core.source.shape) // outputs
-    if terms <= FEW_TERMS:
+    if terms <= _FEW_TERMS:
         return Teams(1, 1)
     if is_along_memory(core, len(stage.shape)):
         size = power_of_two(min(terms // (2 * LANES), THREADS))
@@ -49,39 +69,71 @@ def teams_for(stage: Stage, core: Reduction) -> Teams:
         # At least 8 vectors side by side, which fill a cache line.
         outputs = math.ceil(outputs / LANES)
         size = THREADS // power_of_two(min(outputs, 8))
-        size = power_of_two(min(size, terms // 4, max(_BUSY_THREADS // outputs, 8)))
+        size = power_of_two(min(size, terms // 4, max(BUSY_THREADS // outputs, 8)))
     each = math.ceil(terms / size)
-    idle = min(_BUSY_THREADS // (outputs * size), each // _DISPATCH_LOADS)
-    return Teams(size, max(idle, math.ceil(each / _MOST_TERMS_PER_THREAD)))
+    idle = BUSY_THREADS // (outputs * size) if each > _TERMS_PER_DISPATCH else 1
+    idle = min(idle, each // (2 * LOADS_IN_FLIGHT))
+    return Teams(size, max(idle, math.ceil(each / MOST_TERMS_PER_THREAD)))
 
 
-def tile_for(core: Contraction) -> tuple[Tile, int]:
-    """Return the quickest tile, and into how many parts the depth is cut."""
-    extents = Extents.of(core)
-    fewest = math.ceil(extents.depth / _DEEPEST_PRODUCT)
+def tiling_for(core: Contraction) -> Tiling:
+    return _best_tiling(Extents.of(core), (loading(core.a, 1, 1), loading(core.b, 1, 1)))
+
+
+@lru_cache(maxsize=1024)
+def _best_tiling(extents: Extents, loads: tuple[Effort, Effort]) -> Tiling:
+    fewest = math.ceil(extents.depth / DEEPEST_PRODUCT)
     cuts = [fewest << n for n in range(9) if not n or fewest << n <= extents.depth // 64]
-    choices = ((tile, parts) for tile in TILES for parts in cuts)
-    return min(choices, key=lambda choice: _duration(extents, *choice))
+    choices = (_tiling(extents, loads, tile, parts) for tile in TILES for parts in cuts)
+    return min(choices)
 
 
-def _duration(extents: Extents, tile: Tile, parts: int) -> float:
-    """In loads from memory. One costs as much as 8 from shared memory, or 64 multiply-adds."""
-    blocks = tile.rows.blocks, tile.columns.blocks
-    copies = math.ceil((tile.rows.length + tile.columns.length) * tile.chunk / LANES / tile.threads)
-    steps = tile.chunk / LANES / tile.slices
-    per_chunk = copies + steps * (sum(blocks) / 2 + math.prod(blocks))
+def _tiling(extents: Extents, loads: tuple[Effort, Effort], tile: Tile, parts: int) -> Tiling:
+    """`loads` has the effort for one element of each operand."""
     chunks = math.ceil(extents.depth / tile.chunk / parts)
-    per_thread = chunks * per_chunk + LANES * math.prod(blocks) + tile.slices / 2
-    threads = extents.batches * math.prod(extents.tiles(tile)) * parts * tile.threads
-    partial_sums = extents.batches * extents.rows * extents.columns * parts / LANES
-    combining = _DISPATCH_LOADS + partial_sums / _BUSY_THREADS if parts > 1 else 0
-    return per_thread * max(threads / _BUSY_THREADS, 1) + combining
+    depth, area = chunks * tile.chunk, tile.rows.length * tile.columns.length
+    # Threads that read the same vector of shared memory get it at half the price.
+    reads = (1 / tile.rows.blocks + 1 / tile.columns.blocks) / LANES**2 / 2
+    exchange = 2 * tile.slices / LANES if tile.slices > 1 else 0
+    near = area * (depth * reads + exchange)
+    effort = Effort(area * depth, near, area / LANES, chunks + tile.blocks)
+    for each, side in zip(loads, (tile.rows, tile.columns), strict=True):
+        effort = effort.plus(each.shared_by(1 / (side.length * depth), each.waits * chunks))
+    groups = extents.batches * math.prod(extents.tiles(tile)) * parts
+    # A thread with several blocks takes the registers of as many threads.
+    cycles = effort.cycles(groups, tile.threads * tile.blocks)
+    if parts > 1:
+        vectors = extents.batches * extents.rows * extents.columns / LANES
+        combining = Effort(far=THREADS * parts, waits=min(parts, _FEW_TERMS) / LOADS_IN_FLIGHT)
+        cycles += DISPATCH + combining.cycles(math.ceil(vectors / THREADS))
+    return Tiling(cycles, tile, parts)
 
 
-def strip_for(stage: Stage, core: Depthwise) -> int:
+def strip_for(stage: Stage) -> int:
     """Return how many pixels a thread computes: as many as leave the card busy."""
-    spare = math.prod(stage.shape) // LANES // (_BUSY_THREADS // 4)
+    spare = math.prod(stage.shape) // LANES // (BUSY_THREADS // 4)
     return power_of_two(min(spare, _WIDEST_STRIP, stage.shape[2]))
+
+
+def cycles_alone(stage: Stage) -> float:
+    """Return the time of a stage in a dispatch of its own."""
+    if isinstance(stage.core, Contraction):
+        groups = math.ceil(math.prod(stage.shape) / LANES / THREADS)
+        epilogue = epilogue_effort(stage).shared_by(groups, 1).cycles(groups)
+        return DISPATCH + tiling_for(stage.core).cycles + epilogue
+    effort, threads, dispatches = item_effort(stage), item_walk(stage).count, 1
+    waits = effort.waits
+    if isinstance(stage.core, Reduction):
+        size, parts = teams_for(stage, stage.core)
+        threads, waits = threads * size * parts, waits / size / parts + (size > 1)
+        dispatches += parts > 1
+    elif isinstance(stage.core, Depthwise):
+        strip, across = strip_for(stage), stage.core.window[1]
+        loads = 2 * across.taps + (strip - 1) * min(across.stride, across.taps)
+        effort = effort._replace(near=effort.near * loads / (2 * across.taps * strip))
+        threads = math.ceil(threads / strip)
+    groups = math.ceil(threads / THREADS)
+    return dispatches * DISPATCH + effort.shared_by(groups, waits).cycles(groups)
 
 
 def power_of_two(most: int) -> int:

@@ -129,6 +129,16 @@ def positions(shape: Shape) -> View:
     return Buffer(shape, POSITION).whole()
 
 
+def are_nested(axes: Sequence[tuple[int, int]]) -> bool:
+    """Whether each axis steps forwards over all that those with shorter strides reach."""
+    reach = 0
+    for stride, size in sorted((stride, size) for size, stride in axes if size > 1):
+        if stride <= reach:
+            return False
+        reach += (size - 1) * stride
+    return True
+
+
 def merged_axes(
     shape: Sequence[int], strides: Sequence[Sequence[int]]
 ) -> list[tuple[int, tuple[int, ...]]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
@@ -10,6 +11,13 @@ from tapeflow.backends.webgpu.wgsl.shader import Shader
 from tapeflow.backends.webgpu.wgsl.values import LANES, Int, Value
 from tapeflow.compiler.fusion.views import POSITION, Buffer, View, merged_axes
 from tapeflow.core.dtypes import Shape
+
+
+class Computed(Buffer, ABC):
+    """A buffer with no memory behind it."""
+
+    @abstractmethod
+    def load(self, offset: Value, width: int) -> Value: ...
 
 
 class Cursor(NamedTuple):
@@ -30,10 +38,10 @@ class Cursor(NamedTuple):
 
     def load(self, width: int = 1) -> Value:
         if width == 1 or not self.spacing:
-            return self._element(self.offset).splat(width)
+            return self._read(self.offset).splat(width)
         if self._is_vector:
-            return self.shader.memory(self.buffer).load(self.offset, width)
-        lanes = [self._element(offset) for offset in self._lane_offsets()]
+            return self._read(self.offset, width)
+        lanes = [self._read(offset) for offset in self._lane_offsets()]
         return self.shader.let(f"vec4({', '.join(map(str, lanes))})", lanes[0].dtype, width)
 
     def store(self, value: Value) -> None:
@@ -48,10 +56,12 @@ class Cursor(NamedTuple):
     def _is_vector(self) -> bool:
         return self.is_aligned and self.spacing == 1 and self.buffer.dtype != POSITION
 
-    def _element(self, offset: Int) -> Value:
+    def _read(self, offset: Int, width: int = 1) -> Value:
         if self.buffer.dtype == POSITION:
             return self.shader.let(f"i32({offset})")
-        return self.shader.memory(self.buffer).load(offset)
+        if isinstance(self.buffer, Computed):
+            return self.buffer.load(self.shader.let(f"i32({offset})"), width)
+        return self.shader.memory(self.buffer).load(offset, width)
 
     def _lane_offsets(self) -> list[Int]:
         spacing = self.shader.stride(self.spacing)

@@ -8,11 +8,9 @@ import math
 
 from tapeflow.backends.webgpu.wgsl.cursors import Cursors, Walk, starts
 from tapeflow.backends.webgpu.wgsl.formula import epilogue_views, write_epilogue
-from tapeflow.backends.webgpu.wgsl.shader import Shader
+from tapeflow.backends.webgpu.wgsl.shader import THREADS, Shader
 from tapeflow.backends.webgpu.wgsl.values import Value
 from tapeflow.compiler.fusion.stages import Depthwise, Stage
-
-_THREADS = 128
 
 
 def write_depthwise(shader: Shader, stage: Stage, core: Depthwise, strip: int) -> None:
@@ -22,8 +20,8 @@ def write_depthwise(shader: Shader, stage: Stage, core: Depthwise, strip: int) -
     rows, channels = Walk(stage.shape, views, 0, 2), Walk(stage.shape, views, 3, may_widen=True)
     width, strips = stage.shape[2], math.ceil(stage.shape[2] / strip)
     count = rows.count * strips * channels.count
-    shader.launch(math.ceil(count / _THREADS), _THREADS)
-    index = shader.group * _THREADS + shader.thread
+    shader.launch(math.ceil(count / THREADS), THREADS)
+    index = shader.group * THREADS + shader.thread
     with shader.when(index < shader.size(count)):
         vectors, per_row = shader.size(channels.count), shader.size(strips)
         wanted = index // vectors % per_row * strip

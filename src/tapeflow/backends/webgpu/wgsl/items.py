@@ -4,20 +4,19 @@ import math
 from collections.abc import Sequence
 
 from tapeflow.backends.webgpu.wgsl.cursors import Cursor, Cursors, Walk, starts
+from tapeflow.backends.webgpu.wgsl.depthwise import Windows
 from tapeflow.backends.webgpu.wgsl.formula import epilogue_views, write_epilogue
 from tapeflow.backends.webgpu.wgsl.reduction import Team, fold, source_views
-from tapeflow.backends.webgpu.wgsl.shader import Shader
+from tapeflow.backends.webgpu.wgsl.shader import THREADS, Shader
 from tapeflow.backends.webgpu.wgsl.values import Value
-from tapeflow.compiler.fusion.stages import Lookup, Pick, Reduction, Stage
+from tapeflow.compiler.fusion.stages import Depthwise, Lookup, Pick, Reduction, Stage
 from tapeflow.compiler.fusion.views import View
-
-_THREADS = 128
 
 
 def write_items(shader: Shader, stage: Stage) -> None:
     walk = item_walk(stage)
-    shader.launch(math.ceil(walk.count / _THREADS), _THREADS)
-    index = shader.group * _THREADS + shader.thread
+    shader.launch(math.ceil(walk.count / THREADS), THREADS)
+    index = shader.group * THREADS + shader.thread
     with shader.when(index < shader.size(walk.count)):
         write_item(shader, stage, walk.to(index, starts(shader, walked_views(stage))), walk.width)
 
@@ -29,6 +28,9 @@ def walked_views(stage: Stage) -> list[View]:
             return [stage.core.origins, *stage.core.tables, *epilogue_views(stage)]
         case Reduction():
             return [*source_views(stage.core), *epilogue_views(stage)]
+        case Depthwise():
+            windows = Windows(stage, stage.core)
+            return [windows.origins, windows.weights, *epilogue_views(stage)]
     return epilogue_views(stage)
 
 
@@ -39,12 +41,18 @@ def item_walk(stage: Stage, first: int = 0) -> Walk:
 
 
 def write_item(shader: Shader, stage: Stage, cursors: Cursors, width: int) -> None:
-    result = None
-    if isinstance(stage.core, Lookup):
-        result = _blended(cursors[stage.core.origins], stage.core.picks, cursors)
-    elif isinstance(stage.core, Reduction):
-        result = fold(shader, stage.core, len(stage.shape), cursors, width, Team.of_one(shader))
-    write_epilogue(shader, stage, cursors, width, result)
+    write_epilogue(shader, stage, cursors, width, core_result(shader, stage, cursors, width))
+
+
+def core_result(shader: Shader, stage: Stage, cursors: Cursors, width: int) -> Value | None:
+    match stage.core:
+        case Lookup():
+            return _blended(cursors[stage.core.origins], stage.core.picks, cursors)
+        case Reduction():
+            return fold(shader, stage.core, len(stage.shape), cursors, width, Team.of_one(shader))
+        case Depthwise():
+            return Windows(stage, stage.core).sums(shader, cursors, width)[0]
+    return None
 
 
 def _blended(origin: Cursor, picks: Sequence[Pick], cursors: Cursors) -> Value:

@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from tapeflow.backends.webgpu.limits import device_bytes
 from tapeflow.backends.webgpu.wgsl.values import LANES, Int, Value, type_name
 
 if TYPE_CHECKING:
     from tapeflow.backends.webgpu.wgsl.shader import Shader
+
+
+class Element(NamedTuple):
+    dtype: str
+    width: int
+
+    @property
+    def name(self) -> str:
+        return type_name(self.dtype, self.width)
 
 
 class Memory:
@@ -23,6 +34,7 @@ class Memory:
         self._stored = "int32" if dtype == "bool" else dtype
         self._loads: set[int] = set()
         self._stores: set[int] = set()
+        self._is_agreed_on = False
         self.shared_length = 0
 
     @property
@@ -40,35 +52,73 @@ class Memory:
 
     def load_uniform(self, offset: int) -> Value:
         """Load a shared number between two barriers. Further barriers may depend on it."""
-        return self._shader.read(f"workgroupUniformLoad(&{self._name}[{offset}])", self._stored)
+        self._is_agreed_on = True
+        return self._shader.read(f"{self._name}_agreed({offset})", self._stored)
 
     def store(self, offset: Int, value: Value) -> None:
         self._stores.add(value.width)
         self._shader.line(f"{self._name}_store{value.width}({offset}, {value.to(self._stored)});")
 
-    def declarations(self, bound: Sequence[Memory]) -> Iterator[str]:
+    @property
+    def element(self) -> Element:
         # Writing one lane may write its whole vector, and so undo another thread's work.
         holds_vectors = LANES in self._loads | self._stores and 1 not in self._stores
-        name, width = self._name, LANES if holds_vectors else 1
-        element = type_name(self._stored, width)
-        if self.is_shared:
-            length = math.ceil(self.shared_length / width)
-            yield f"var<workgroup> {name}: array<{element}, {length}>;"
-        else:
-            space = f"var<storage, {'read_write' if self.is_written else 'read'}>"
-            yield f"@group(0) @binding({bound.index(self)}) {space} {name}: array<{element}>;"
-        for lanes in sorted(self._loads):
-            kind = type_name(self._stored, lanes)
-            found = ", ".join(self._places(lanes, holds_vectors))
-            yield f"fn {name}_load{lanes}(at: i32) -> {kind} {{ return {kind}({found}); }}"
-        for lanes in sorted(self._stores):
-            places = self._places(lanes, holds_vectors)
-            parts = ["x"] if len(places) == 1 else [f"x[{lane}]" for lane in range(lanes)]
-            body = " ".join(f"{place} = {part};" for place, part in zip(places, parts, strict=True))
-            kind = type_name(self._stored, lanes)
-            yield f"fn {name}_store{lanes}(at: i32, x: {kind}) {{ {body} }}"
+        return Element(self._stored, LANES if holds_vectors else 1)
 
-    def _places(self, lanes: int, holds_vectors: bool) -> list[str]:
-        if holds_vectors:
-            return [f"{self._name}[at >> 2u]" + ("[at & 3]" if lanes == 1 else "")]
-        return [f"{self._name}[at{f' + {lane}' if lane else ''}]" for lane in range(lanes)]
+    def as_storage(self, binding: int) -> Iterator[str]:
+        space = f"var<storage, {'read_write' if self.is_written else 'read'}>"
+        yield f"@group(0) @binding({binding}) {space} {self._name}: array<{self.element.name}>;"
+        yield from self.functions(self._name, self.element)
+
+    def as_uniform(self, binding: int, length: int) -> Iterator[str]:
+        element = Element(self._stored, LANES)
+        array = f"array<{element.name}, {math.ceil(length / LANES)}>"
+        yield f"@group(0) @binding({binding}) var<uniform> {self._name}: {array};"
+        yield from self.functions(self._name, element)
+
+    def functions(self, array: str, element: Element, start: int = 0) -> Iterator[str]:
+        """Yield its loads and stores, if it lies in that array from the element `start` on."""
+
+        def places(lanes: int) -> list[str]:
+            if element.width == 1:
+                return [f"{array}[at + {start + lane}]" for lane in range(lanes)]
+            return [f"{array}[(at >> 2u) + {start}]" + ("[at & 3]" if lanes == 1 else "")]
+
+        if self._is_agreed_on:
+            found = f"workgroupUniformLoad(&{places(1)[0]})"
+            yield f"fn {self._name}_agreed(at: i32) -> {element.name} {{ return {found}; }}"
+        for lanes in sorted(self._loads):
+            kind, found = type_name(self._stored, lanes), ", ".join(places(lanes))
+            yield f"fn {self._name}_load{lanes}(at: i32) -> {kind} {{ return {kind}({found}); }}"
+        for lanes in sorted(self._stores):
+            parts = ["x"] if element.width == lanes else [f"x[{lane}]" for lane in range(lanes)]
+            body = " ".join(f"{y} = {x};" for y, x in zip(places(lanes), parts, strict=True))
+            kind = type_name(self._stored, lanes)
+            yield f"fn {self._name}_store{lanes}(at: i32, x: {kind}) {{ {body} }}"
+
+
+def shared_declarations(sections: Sequence[Sequence[Memory]]) -> Iterator[str]:
+    """A workgroup runs only one section of a shader, so they all use the same memory."""
+    starts, lengths = _laid_out(sections)
+    arrays = {element: f"shared{number}" for number, element in enumerate(lengths)}
+    for element, length in lengths.items():
+        yield f"var<workgroup> {arrays[element]}: array<{element.name}, {length}>;"
+    for memory, start in starts.items():
+        yield from memory.functions(arrays[memory.element], memory.element, start)
+
+
+def shared_bytes(sections: Sequence[Sequence[Memory]]) -> int:
+    lengths = _laid_out(sections)[1]
+    return sum(device_bytes(element.width * length) for element, length in lengths.items())
+
+
+def _laid_out(sections: Sequence[Sequence[Memory]]) -> tuple[dict[Memory, int], Counter[Element]]:
+    """Return where each memory starts in the array for its elements, and the arrays' lengths."""
+    starts, lengths = {}, Counter[Element]()
+    for section in sections:
+        ends = Counter[Element]()
+        for memory in section:
+            starts[memory] = ends[element := memory.element]
+            ends[element] += math.ceil(memory.shared_length / element.width)
+        lengths |= ends
+    return starts, lengths

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tapeflow.backends.webgpu.wgsl.cursors import Cursors, Walk, starts
 from tapeflow.backends.webgpu.wgsl.formula import epilogue_views, evaluate, write_epilogue
 from tapeflow.backends.webgpu.wgsl.parts import WHOLE, Part
-from tapeflow.backends.webgpu.wgsl.shader import Shader
+from tapeflow.backends.webgpu.wgsl.shader import THREADS, Shader
 from tapeflow.backends.webgpu.wgsl.values import Value
 from tapeflow.compiler.fusion.expressions import loaded_views
 from tapeflow.compiler.fusion.maths.operations import maximum, minimum
@@ -19,7 +19,6 @@ from tapeflow.compiler.fusion.stages import Reduction, Stage
 from tapeflow.compiler.fusion.views import View
 from tapeflow.core.dtypes import INT32_MAX, INT32_MIN
 
-THREADS = 256
 # For each kind: how two terms combine, and what no term gives as a float and as an integer.
 _KINDS: dict[str, tuple[Callable[[Value, Value], Value], float, int]] = {
     "sum": (operator.add, 0, 0),
@@ -51,7 +50,9 @@ def is_along_memory(core: Reduction, rank: int) -> bool:
     return all(step in (0, 1) for step in steps)
 
 
-def write_reduction(shader: Shader, stage: Stage, core: Reduction, size: int, parts: int) -> None:
+def write_reduction(
+    shader: Shader, stage: Stage, core: Reduction, size: int, parts: int = 1
+) -> None:
     """Give each output a team of `size` threads."""
     rank, teams = len(stage.shape), THREADS // size
     views, is_along = [*source_views(core), *epilogue_views(stage)], is_along_memory(core, rank)

@@ -5,17 +5,19 @@ from __future__ import annotations
 import math
 import re
 from collections import ChainMap
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Container, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from importlib.resources import files
 
 import numpy as np
 
-from tapeflow.backends.webgpu.wgsl.memory import Memory
+from tapeflow.backends.webgpu.wgsl.memory import Memory, shared_declarations
 from tapeflow.backends.webgpu.wgsl.values import LANES, Int, Operand, Value, bits_of, type_name
 from tapeflow.compiler.fusion.views import Buffer
 
+# In a workgroup, unless a generator has reason for fewer. Every adapter allows so many.
+THREADS = 256
 _ENTRY = """@compute @workgroup_size({threads})
 fn main(
   @builtin(workgroup_id) place: vec3u,
@@ -38,6 +40,9 @@ class Shader:
         self.words: list[int] = []
         self.groups = self.threads = 0
         self.memories: dict[Buffer, Memory] = {}
+        # The shared memory of each section.
+        self.sections: list[list[Memory]] = []
+        self._section = ExitStack()
         self.group, self.thread = Value(self, "group"), Value(self, "thread")
         self._functions: dict[str, None] = {}
         self._lines: list[str] = []
@@ -45,14 +50,36 @@ class Shader:
         # The values that are in scope, by their text.
         self._known: ChainMap[str, Value] = ChainMap()
 
-    def launch(self, groups: int, threads: int) -> None:
-        self.groups, self.threads = groups, threads
-        # A grid of several rows may have workgroups to spare.
-        self.line(f"if (group >= {self.size(groups)}) {{ return; }}")
+    @contextmanager
+    def section(self) -> Iterator[None]:
+        """Hold one generator's code. Its workgroups come after those of the sections before."""
+        self.sections.append([])
+        with self._section:
+            yield
 
-    def text(self) -> str:
-        bound = [memory for memory in self.memories.values() if not memory.is_shared]
-        lines = [line for memory in self.memories.values() for line in memory.declarations(bound)]
+    def launch(self, groups: int, threads: int) -> None:
+        self.group = Value(self, "group") - (self.groups and self.size(self.groups))
+        self.groups, self.threads = self.groups + groups, threads
+        # A grid of several rows may also have workgroups to spare.
+        self._section.enter_context(
+            self.block(f"if (u32({self.group}) < u32({self.size(groups)}))")
+        )
+
+    @property
+    def length(self) -> int:
+        return len(self._lines)
+
+    @property
+    def bound(self) -> dict[Buffer, Memory]:
+        return {buffer: x for buffer, x in self.memories.items() if not x.is_shared}
+
+    def text(self, uniforms: Container[Buffer] = ()) -> str:
+        lines, bound = list(shared_declarations(self.sections)), self.bound
+        for binding, (buffer, memory) in enumerate(bound.items()):
+            if buffer in uniforms:
+                lines += memory.as_uniform(binding, math.prod(buffer.shape))
+            else:
+                lines += memory.as_storage(binding)
         if self.words:
             vectors = f"array<vec4i, {math.ceil(len(self.words) / LANES)}>"
             lines.append(f"@group(0) @binding({len(bound)}) var<uniform> words: {vectors};")
@@ -145,6 +172,7 @@ class Shader:
         """Return memory that a workgroup's threads share, in which a `buffer` may be kept."""
         memory = self.memory(buffer or Buffer((length,), dtype))
         memory.shared_length = length
+        self.sections[-1].append(memory)
         return memory
 
     def include(self, function: str) -> None:
