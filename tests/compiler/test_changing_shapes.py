@@ -1,5 +1,6 @@
 """From its fourth shape, a function has one trace and one lowering for all further sizes."""
 
+import contextlib
 import functools
 import math
 import os
@@ -157,7 +158,7 @@ def test_sizes_that_only_happened_to_move_together_may_part():
     f, runs = counted(lambda a, b: tf.concat([a, b], 0))
     for m, n in [*zip(FIRST, FIRST, strict=True), (5, 7), (9, 2), (3, 3)]:
         assert f(tf.ones([m]), tf.zeros([n])).tolist() == [1] * m + [0] * n
-    assert len(runs) == 5
+    assert len(runs) == 6
 
 
 def test_a_layers_model_predicts_any_length_with_its_current_weights(lowerings):
@@ -217,7 +218,7 @@ def test_each_way_through_a_branch_on_a_size_is_traced_once():
     f, runs = counted(function)
     for n in LENGTHS:
         assert f(tf.ones([n])).tolist() == function(tf.ones([n])).tolist()
-    assert len(runs) == 6
+    assert len(runs) == 7
 
 
 @pytest.mark.parametrize(
@@ -230,6 +231,11 @@ def test_each_way_through_a_branch_on_a_size_is_traced_once():
         lambda n: np.ones(n).sum(),
         lambda n: np.array([n, 1]).dtype.itemsize + (np.ones(2) * n)[0],
         lambda n: int(n * 0.3) + round(n**0.5) + (n / 2 > 3) + len(str(1 / n)),
+        lambda n: (n & 3) + (1 << n % 4) + n.bit_length() + round(n, -1),
+        lambda n: abs(n / 2 - 6) + n / 2 // 1 + max(n, 10.5) + divmod(100, n)[0],
+        lambda n: isinstance(2**n, int),
+        lambda n: int(~np.less(n, 11)),
+        lambda n: isinstance(n * np.int64(2), np.integer),
     ],
 )
 def test_a_function_that_takes_the_value_of_a_size_runs_once_for_each_shape(value_of):
@@ -237,6 +243,53 @@ def test_a_function_that_takes_the_value_of_a_size_runs_once_for_each_shape(valu
     for n in LENGTHS[:8] * 2:
         assert_close(f(tf.ones([n])), np.float32(n + value_of(n)))
     assert len(runs) == 8
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_arithmetic_on_a_size_is_followed_with_all_its_digits(dtype):
+    def function(x):
+        return x / x.shape[0] ** 0.5, x * (1 / x.shape[0]), x / x.shape[0] ** 3
+
+    f, runs = counted(function)
+    for n in [*LENGTHS[:9], 2000, 2001]:
+        x = tf.ones([n], dtype)
+        assert_close(f(x), function(x), rtol=4 * np.finfo(dtype).eps, atol=0)
+    assert len(runs) == 6
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, state: x + state["position"],
+        lambda x, state: tf.range(0, 50)[state["position"] :][:1],
+        lambda x, state: tf.tensor([state["position"], 0]) + x[0],
+        lambda x, state: tf.cond(x[0] > 0, lambda: x * state["position"], lambda: x),
+        lambda x, state: state["position"],
+    ],
+)
+def test_python_state_that_keeps_pace_with_a_size_is_not_frozen(function):
+    state = {}
+    f = tf.jit(lambda x: function(x, state))
+    for n in [*range(2, 10)] * 2:
+        state["position"] = n
+        assert_close(f(tf.ones([n])), function(tf.ones([n]), state))
+
+
+@pytest.mark.parametrize("eager_calls", [0, 1])
+def test_a_trace_that_is_abandoned_skips_no_random_numbers(eager_calls):
+    def run(wrap):
+        tf.set_seed(1)
+        f = wrap(lambda x: tf.random_uniform([]) + tf.pad(x, [[1, 0]], x.shape[0])[-1])
+        return [f(tf.zeros([n])).item() for n in LENGTHS[:6]]
+
+    assert run(lambda f: Jitted(f, WarmUp(eager_calls))) == run(lambda f: f)
+
+
+@pytest.mark.parametrize("sizes", [[200_003], [5, 6, 7, 9, 200_003, 40_000, 32_769]])
+def test_a_deep_product_keeps_its_digits_at_any_size(sizes):
+    f = tf.jit(lambda x: tf.matmul(x, x, transpose_a=True))
+    for n in sizes * 2:
+        assert_close(f(tf.fill([n, 9], 0.1)), np.full((9, 9), n / 100, np.float32), rtol=2e-5)
 
 
 def test_such_a_function_still_warns_of_retracing():
@@ -251,7 +304,7 @@ def test_a_size_passes_for_an_int():
 
     f, runs = counted(lambda x: describe(x.shape[0]))
     assert repr([f(tf.ones([n])) for n in LENGTHS]) == repr(list(map(describe, LENGTHS)))
-    assert len(runs) == 4
+    assert len(runs) == 5
 
 
 def test_a_shape_that_would_pass_the_limit_on_a_tensor_is_refused():
@@ -273,6 +326,21 @@ def test_a_tensor_that_the_function_keeps_has_values():
     for n in (2, 3, 4, 6, 5, 8):
         assert f(tf.zeros([n])).tolist() == list(range(n))
     assert [table.tolist() for table in tables] == [list(range(n)) for n in (2, 3, 4, 6, 8)]
+
+
+@pytest.mark.parametrize("spoil", [lambda y: y.sum().item(), lambda y: y + tf.ones([7])])
+def test_a_kept_tensor_has_values_although_its_trace_fails(spoil):
+    tables = []
+
+    def function(x):
+        tables.append(tf.range(0, x.shape[0]))
+        with contextlib.suppress(tf.ShapeError):
+            spoil(x + tables[-1])
+
+    f = Jitted(function, WarmUp(eager_calls=99))
+    for n in FIRST:
+        f(tf.ones([n]))
+    assert [table.tolist() for table in tables] == [list(range(n)) for n in (*FIRST, FIRST[-1])]
 
 
 def test_a_size_that_the_function_keeps_is_a_number():
@@ -310,9 +378,9 @@ def test_a_shape_that_recurs_earns_its_own_plan_without_another_trace(lowerings,
     for name in ("_PLAN_COST", "_NODE_COST"):
         monkeypatch.setattr(general_plan, name, 3 * general_plan._CALL_LOSS)
     f, runs = counted(lambda x: x / x.shape[0])
-    for n in [*FIRST, *[5] * 20]:
+    for n in [*FIRST, 6, *[5] * 20]:
         assert_close(f(tf.ones([n])), np.full(n, 1 / n, np.float32))
-    assert (lowerings, len(runs)) == ([False, False, False, True, False], 4)
+    assert (lowerings, len(runs)) == ([False, False, False, True, False], 5)
 
 
 def test_plans_for_other_sizes_share_one_packing_of_the_weights(monkeypatch):

@@ -56,3 +56,9 @@ def test_no_result_depends_on_the_number_of_threads(monkeypatch):
         tf.set_num_threads(threads)
         results.append([y.numpy().tobytes() for y in tf.jit(three_products)(*operands(9, 70, 129))])
     assert results[0] == results[1]
+
+
+def test_a_depth_that_would_lose_digits_is_cut_into_parts():
+    tf.set_jit_mode("always")
+    product = tf.jit(tf.matmul)(tf.fill([2, 1 << 16], 0.1), tf.fill([1 << 16, 32], 0.1))
+    np.testing.assert_allclose(product.numpy(), 655.36, rtol=2e-5)

@@ -1,7 +1,8 @@
 """The trace of a jitted function's first call, which has real values."""
 
 import math
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tapeflow.compiler.executable import executable_for
@@ -16,6 +17,7 @@ from tapeflow.core.graph import Graph, Node, Value
 from tapeflow.core.inputs import InputKey
 from tapeflow.core.kernel_registry import KernelConfig, is_built_in
 from tapeflow.core.tensor import Tensor
+from tapeflow.core.trace import Feed
 from tapeflow.kernels.spec import kernel_specs
 
 # A longer loop takes less time to compile twice, the second time from the code cache.
@@ -25,11 +27,20 @@ _MOST_REPLAYED_STEPS = 32
 class FirstCall(PostponingTrace):
     """Compiles a long loop by itself, as replaying it kernel by kernel would take longer."""
 
-    def __init__(self, *, strict: bool) -> None:
+    def __init__(self, *, strict: bool, keys: Sequence[Tensor] = ()) -> None:
         super().__init__(strict=strict)
+        # Drawn for this call already, by a trace that was abandoned.
+        self._keys = deque(keys)
         # Those that the function has read. Its plan holds only for the same ones.
         self.text_lengths: list[Value] = []
         self._has_met_a_tape = False
+
+    def add_key(self, draw: Callable[[], Tensor]) -> Tensor:
+        if not self._keys:
+            return super().add_key(draw)
+        key = self._keys.popleft()
+        self.feeds.append(Feed(self._add_varying(key), draw, key))
+        return key
 
     def note_read(self, tensor: Tensor) -> None:
         value = self._values.get(tensor._serial)

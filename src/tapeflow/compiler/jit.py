@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import itertools
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, overload
 
-from tapeflow.compiler.general.generalizing import Generalizer, Offer
+from tapeflow.compiler.general.generalizing import Abandoned, Generalizer, Offer
 from tapeflow.compiler.mode import get_jit_mode
 from tapeflow.compiler.retracing import RetraceGuard
 from tapeflow.compiler.signature import Template, signature, take_tensors, template_of
@@ -103,6 +103,7 @@ class Jitted:
         call = signature(args, tensors), signature((kwargs,), tensors) if kwargs else None
         setting = backends.active, kernels.version, rules.version
         history = self._histories.get(key := (call, setting))
+        keys: Sequence[Tensor] = ()
         if history is not None:
             history.last_used = _next_moment()
             if history.is_eager:
@@ -123,28 +124,31 @@ class Jitted:
                 return self._call((args, kwargs), tensors)
         # A run that is resumed must round as the whole run does, whatever shapes it has seen.
         elif not self.warm_up.is_resumable and (offer := self._offer(key, args, kwargs, tensors)):
-            return offer.run(tensors)
+            if isinstance(offer, Offer):
+                return offer.run(tensors)
+            keys = offer.keys
         plans = [other for _, other in self._histories].count(setting)
         decision = self.warm_up.decide(key, tensors, plans, was_traced=history is not None)
-        if not decision.compiles:
+        if not decision.compiles and not keys:
             # Only tapeflow's own functions wait, and they are given no arrays to convert.
             with one_off(decision.is_one_off):
                 return self._function(*args, **kwargs)
         if self._guard is not None:
             self._guard.note(self._function, args, kwargs)
-        return self._trace(history or self._add_history(key), decision, (args, kwargs), tensors)
+        history = history or self._add_history(key)
+        return self._trace(history, decision, (args, kwargs), tensors, keys)
 
     def _offer(
         self, key: tuple[Hashable, Hashable], args: Any, kwargs: Any, tensors: list[Tensor]
-    ) -> Offer | None:
+    ) -> Offer | Abandoned | None:
         def may_trace() -> bool:
             plans = (plan for x in self._histories.values() for plan, _ in x.plans)
             # A user's kernel has no shape rule.
             return not self._has_warned and all(n.op for p in plans for n in p.graph.nodes)
 
         offer = self._generalizer.offer(key, (args, kwargs), tensors, self._function, may_trace)
-        if offer is None:
-            return None
+        if not isinstance(offer, Offer):
+            return offer
         if offer.replaces:
             self._histories = {k: x for k, x in self._histories.items() if k not in offer.replaces}
         if offer.made is None:
@@ -173,13 +177,18 @@ class Jitted:
         return returned
 
     def _trace(
-        self, history: _History, decision: Decision, arguments: Any, tensors: list[Tensor]
+        self,
+        history: _History,
+        decision: Decision,
+        arguments: Any,
+        tensors: list[Tensor],
+        keys: Sequence[Tensor],
     ) -> Any:
         # On first need, as the passes would make importing tapeflow a fifth slower.
         from tapeflow.compiler.first_call import FirstCall
         from tapeflow.compiler.plan import Plan
 
-        trace = FirstCall(strict=self._strict)
+        trace = FirstCall(strict=self._strict, keys=keys)
         with listening((), trace), one_off(decision.is_one_off):
             returned = self._call_traced(trace, arguments, tensors)
         results, outputs = take_tensors(returned, convert_arrays=False)

@@ -133,11 +133,15 @@ class SymbolicTrace(Trace):
         )
         scalars = []
         for item in (indicator(x) if isinstance(x, Condition) else x for x in items.flat):
-            own = "float32" if isinstance(item, Real | float | np.floating) else "int32"
+            own = self._dtype_to_fill(item, dtype)
             scalar = run_kernel("Fill", {}, {"shape": (), "value": item, "dtype": own})
             scalars.append(run_kernel("Cast", {"x": scalar}, {"dtype": dtype}))
         joined = run_kernel("Pack", scalars, {"axis": 0}) if items.ndim else scalars[0]
         return run_kernel("Reshape", {"x": joined}, {"shape": items.shape})
+
+    def _dtype_to_fill(self, number: Any, dtype: str) -> str:
+        """Return the dtype in which a number is made, on its way to `dtype`."""
+        return "float32" if isinstance(number, Real | float | np.floating) else "int32"
 
     def is_constant(self, tensor: Tensor) -> bool:
         return super().is_constant(tensor) and not is_symbolic(tensor)

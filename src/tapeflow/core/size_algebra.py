@@ -152,6 +152,11 @@ class Algebra:
         """Whether a fact that cannot be decided may be relied on. In an export, none may."""
         return False
 
+    def can_assume(self, fact: Fact) -> bool:
+        """Require what an op checks, and tell whether the op may go on. In an export, it may."""
+        self.require(fact)
+        return True
+
     def require(self, fact: Fact) -> None:
         """Take it from here on that an undecidable fact holds."""
         if self._is_in_branch:

@@ -249,8 +249,7 @@ def size_of(algebra: Algebra, terms: Polynomial) -> Any:
 def assume(condition: bool | Condition) -> bool:
     """Return False if a condition surely fails. Otherwise, take it that it holds."""
     if isinstance(condition, Condition):
-        condition.algebra.require(condition.fact)
-        return True
+        return condition.algebra.can_assume(condition.fact)
     return condition
 
 

@@ -9,7 +9,7 @@ from tapeflow.core.dtypes import FLOAT32, FLOATS, NUMBERS, REALS, Shape, upcast
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import DTypeError
 from tapeflow.core.remembering import remembered
-from tapeflow.core.sizes import Size, Symbolic, holds_symbol, same_shape
+from tapeflow.core.sizes import Real, Size, Symbolic, holds_symbol, same_shape
 from tapeflow.core.tensor import Tensor, TensorLike, as_tensor
 from tapeflow.kernels.checks import broadcast_shape
 
@@ -109,7 +109,7 @@ def _meeting(op: str, value: TensorLike, dtype: str) -> Tensor:
         return value
     if isinstance(value, int | Size) and not isinstance(value, bool) and dtype in NUMBERS:
         return as_tensor(op, value, "int32" if dtype == "bool" else dtype)
-    if dtype == "float64" and isinstance(value, float | list | tuple | np.ndarray):
+    if dtype == "float64" and isinstance(value, float | Real | list | tuple | np.ndarray):
         # Going through float32 would lose digits on the way.
         return as_tensor(op, value, dtype)
     return as_tensor(op, value)

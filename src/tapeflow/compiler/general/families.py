@@ -47,6 +47,14 @@ class Pattern(NamedTuple):
         return sizes if self.extents(sizes) == list(extents) else None
 
 
+class Match(NamedTuple):
+    """A plan, and the values that its symbols have in a call."""
+
+    pattern: Pattern
+    plan: GeneralPlan
+    sizes: list[int]
+
+
 class Family:
     """Earlier calls only suggest which sizes to leave free. Each new one is held to the guards."""
 
@@ -57,25 +65,31 @@ class Family:
         self._waits = waits
         self.plans: list[tuple[Pattern, GeneralPlan]] = []
         self.is_refused = False
+        # Whether two traces have agreed. A counter that keeps pace with a size makes them differ.
+        self.is_confirmed = waits
         # The latest shapes, each with the key of its calls.
         self._seen: dict[tuple[int, ...], Hashable] = {}
         self._calls = self._traces = self._served = 0
 
-    def find(self, extents: tuple[int, ...], key: Hashable) -> tuple[GeneralPlan, list[int]] | None:
-        """Note a call. Return a plan whose trace holds for it, and the values of its symbols."""
+    def find(self, extents: tuple[int, ...], key: Hashable) -> Match | None:
+        """Note a call. Return a plan whose trace holds for it."""
         self._calls += 1
         if extents not in self._seen:
             self._seen = dict([(extents, key), *self._seen.items()][: _EAGER_IMAGES + 1])
         self.plans = [pair for pair in self.plans if pair[1].is_current()]
+        if self.is_refused and not self.is_confirmed:
+            return None
         for pattern, plan in self.plans:
             if (sizes := pattern.sizes(extents)) is not None and plan.trace.allows(sizes):
                 self._served += 1
-                return plan, sizes
+                return Match(pattern, plan, sizes)
         return None
 
     def add(self, pattern: Pattern, plan: GeneralPlan) -> list[Hashable]:
         """Keep a plan, and return the keys of the earlier calls that it can take over."""
-        self.plans = [(pattern, plan), *self.plans]
+        self.plans = [(pattern, plan), *(pair for pair in self.plans if pair[1] is not plan)]
+        if not self.is_confirmed:
+            return []
         found = ((pattern.sizes(extents), key) for extents, key in self._seen.items())
         return [key for sizes, key in found if sizes is not None and plan.holds_for(sizes)]
 

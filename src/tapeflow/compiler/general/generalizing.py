@@ -43,6 +43,13 @@ class Offer(NamedTuple):
         return self.results.filled(self.plan.run([*tensors, *(self.made or ())], self.fed))
 
 
+class Abandoned(NamedTuple):
+    """A trace that came to nothing, so that the function must run again."""
+
+    # Those that it drew for random kernels. With others, a seeded run would take another course.
+    keys: list[Tensor]
+
+
 @dataclass
 class _Member:
     """A shape that a general plan serves."""
@@ -71,7 +78,7 @@ class Generalizer:
         tensors: list[Tensor],
         function: Callable[..., Any],
         may_trace: Callable[[], bool],
-    ) -> Offer | None:
+    ) -> Offer | Abandoned | None:
         """Return None for a call that should be treated like a function's first ones."""
         member = self._members.get(key)
         if member is not None and member.general.is_current():
@@ -85,20 +92,26 @@ class Generalizer:
         ranks = tuple(x.ndim for x in tensors)
         family = self._family((family_key(arguments, tensors), key[1]), ranks)
         extents = tuple(size for x in tensors for size in x._shape)
-        if (found := family.find(extents, key)) is not None:
-            return self._enrolled(key, *found)
-        if (pattern := family.next_pattern(extents)) is None:
+        found = family.find(extents, key)
+        if found is not None and family.is_confirmed:
+            return self._enrolled(key, found.plan, found.sizes)
+        if (pattern := found.pattern if found else family.next_pattern(extents)) is None:
             return None
         if not backends.named(backends.active)._takes_varying_sizes or not may_trace():
             family.is_refused = True
             return None
-        if (general := _traced(family, pattern, function, arguments, tensors)) is None:
-            return None
-        sizes = list(general.trace.example)
-        offer = None if family.is_refused else self._enrolled(key, general, sizes)
+        general = _traced(family, pattern, function, arguments, tensors)
+        if isinstance(general, Abandoned):
+            return general
+        sizes, kept = list(general.trace.example), general
+        if found is not None:
+            kept = found.plan
+            family.is_confirmed = not family.is_refused and kept.is_same(general, sizes)
+            family.is_refused = not family.is_confirmed
+        offer = None if family.is_refused else self._enrolled(key, kept, sizes)
         fed = [feed.first for feed in general.trace.feeds]
         if offer is not None:
-            return offer._replace(fed=fed, replaces=family.add(pattern, general))
+            return offer._replace(fed=fed, replaces=family.add(pattern, kept))
         family.is_refused = True
         if self._waits and not fed:
             return None
@@ -122,7 +135,7 @@ def _traced(
     function: Callable[..., Any],
     arguments: Any,
     tensors: list[Tensor],
-) -> GeneralPlan | None:
+) -> GeneralPlan | Abandoned:
     """Trace a call with symbols. If it cannot be, mark the family as refused."""
     # On first need, as the passes would make importing tapeflow a fifth slower.
     from tapeflow.compiler.general.plan import GeneralPlan
@@ -142,7 +155,8 @@ def _traced(
     is_blocked = (trace.obstacle or trace.new_variable) is not None
     family.is_refused |= has_leaked or is_blocked or trace.is_pinned
     if returned is None or is_blocked or not trace.allows(sizes):
-        return None
+        # What the function has kept, it will not draw again.
+        return Abandoned([] if has_leaked or trace.new_variable else trace.keys)
     return GeneralPlan(trace, *returned, backends.named(backends.active))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 from tapeflow.compiler.general.tracing import GeneralTrace
 from tapeflow.compiler.plan import Plan, graph_of
-from tapeflow.compiler.signature import Template
+from tapeflow.compiler.signature import Template, signature
 from tapeflow.core.backend import Backend
 from tapeflow.core.engine import execute
 from tapeflow.core.graph import Graph, Node
@@ -77,6 +77,18 @@ class GeneralPlan:
         leaves = substituted(self._results.leaves, self.trace.numbers_at(sizes))
         return self._results._replace(leaves=leaves)
 
+    def is_same(self, other: "GeneralPlan", sizes: Sequence[int]) -> bool:
+        """Whether two traces do the same at sizes that both allow."""
+        (listing, constants), (others, twins) = self._listing(sizes), other._listing(sizes)
+        return listing == others and all(map(_has_same_values, constants, twins))
+
+    def _listing(self, sizes: Sequence[int]) -> tuple[object, list[Tensor]]:
+        """Return all that decides the results, and apart from that the constants."""
+        graph, results = graph_of(self.trace.at(sizes), self._outputs), self.results_at(sizes)
+        variables = list(map(id, (*self.trace.reads, *self.trace.writes)))
+        listing = str(graph), variables, results.structure, signature(results.leaves, [])
+        return listing, list(_constants_in(graph))
+
     def _new_lowerings(self, sizes: Sequence[int]) -> Iterator[_Lowering]:
         for example in dict.fromkeys((self._without_coincidences(sizes), tuple(sizes))):
             is_full = len(self._lowerings) >= _MOST_LOWERINGS
@@ -109,6 +121,17 @@ class GeneralPlan:
             moved = ((*example[:index], prime, *example[index + 1 :]) for prime in primes)
             example = max(filter(self.trace.allows, moved), key=distinct_extents, default=example)
         return example
+
+
+def _constants_in(graph: Graph) -> Iterator[Tensor]:
+    yield from (x.constant for x in graph.use_counts() if x.constant is not None)
+    for node in graph.nodes:
+        for body in node.bodies.values():
+            yield from _constants_in(body)
+
+
+def _has_same_values(a: Tensor, b: Tensor) -> bool:
+    return a._data is b._data or a._array().tobytes() == b._array().tobytes()
 
 
 def _is_prime(number: int) -> bool:

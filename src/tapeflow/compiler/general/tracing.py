@@ -22,7 +22,7 @@ from tapeflow.core.inputs import InputKey
 from tapeflow.core.kernel_registry import KernelConfig
 from tapeflow.core.replay import Replay
 from tapeflow.core.size_limit import MOST_VALUES
-from tapeflow.core.sizes import Condition, Real, Size, assume, holds_symbol, key_of
+from tapeflow.core.sizes import Condition, Real, Size, assume, holds_symbol, key_of, surely
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.varying import substituted
 
@@ -37,6 +37,8 @@ class GeneralTrace(SymbolicTrace):
         super().__init__(self._guarding)
         self.example = tuple(example)
         self.symbols = [self.new_size(f"size_{i}", LEAST_FREE_SIZE) for i in range(len(example))]
+        # What it has drawn for random kernels.
+        self.keys: list[Tensor] = []
         # The numbers of values in its tensors. Ops treat empty ones apart, and refuse vast ones.
         self._counts: list[int] = []
         self._sources: dict[Hashable, Value] = {}
@@ -80,7 +82,20 @@ class GeneralTrace(SymbolicTrace):
                 spelled([kernel.kernel_name, {**attrs}]), self.value_of(y)
             )
             self._values[y._serial] = first
-        self._valueless += [weakref.ref(y) for y in results if is_symbolic(y)]
+        if self.obstacle is None and not self._guarding.has_failed:
+            self._valueless += [weakref.ref(y) for y in results if is_symbolic(y)]
+
+    def add_key(self, draw: Callable[[], Tensor]) -> Tensor:
+        self.keys.append(key := super().add_key(draw))
+        return key
+
+    def _dtype_to_fill(self, number: Any, dtype: str) -> str:
+        """Round only once, and overflow only where a plain number does."""
+        if super()._dtype_to_fill(number, dtype) == "int32":
+            fits = dtype == "int32" or (surely(number >= INT32_MIN) and surely(number <= INT32_MAX))
+            if fits:
+                return "int32"
+        return "float32" if dtype == "float32" else "float64"
 
     def read_size(self, scalar: Tensor) -> Any:
         self.give_up("it reads a value that is computed from a size in ways that are not followed")
@@ -129,8 +144,8 @@ class GeneralTrace(SymbolicTrace):
             if any(made() is not None for made in self._valueless):
                 gc.collect(generation)
         leaks = [x for made in self._valueless if (x := made()) is not None]
-        if not leaks or not self.allows(self.example) or self.obstacle is not None:
-            return bool(leaks)
+        if not leaks:
+            return False
         trace = self.at(self.example)
         inputs = [*trace.arguments, *(feed.value for feed in self.feeds), *self.reads.values()]
         graph = Graph(inputs, [], trace.nodes, list(map(trace.value_of, leaks))).pruned()

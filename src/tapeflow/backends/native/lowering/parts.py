@@ -16,6 +16,8 @@ _FEW_OUTPUTS = 4096
 # Outputs that each sum a stretch of memory are shared out as they are, unless they are this few.
 _FEW_ROWS = 64
 _MOST_PARTS = 256
+# A product adds its terms one by one in float32. So many like ones leave it off by 0.03%.
+DEEPEST_PART = 1 << 15
 
 
 @reduced.register

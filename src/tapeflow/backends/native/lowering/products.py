@@ -3,7 +3,7 @@
 import math
 
 from tapeflow.backends.native.lowering.panels import packed, unpacked
-from tapeflow.backends.native.lowering.parts import combine_parts, largest_divisor
+from tapeflow.backends.native.lowering.parts import DEEPEST_PART, combine_parts, largest_divisor
 from tapeflow.backends.native.lowering.streaming import streamed
 from tapeflow.backends.native.lowering.winograd import convolve_tiles, tile_side
 from tapeflow.backends.native.narrow import must_stay_narrow
@@ -23,6 +23,8 @@ from tapeflow.kernels.windows import Window, output_shape
 # tiles, threads have parts to share, and less rounding error builds up in float32.
 _PART_DEPTH = 1024
 _MOST_PARTIAL_SUMS = 1 << 20
+# A depth that no divisor cuts finely enough, as a prime or a free size, has these and a rest.
+_UNEVEN_PARTS = 256
 # With a small result, parts cost little, and are made so that each has so many elements of `b`.
 _SMALLEST_PART, _LARGEST_PART = 16 * 1024, 48 * 1024
 # A vector of a dot product, summed in double precision, costs as much as this many in a tile.
@@ -49,11 +51,27 @@ def _contract(schedule: CpuSchedule, a: View, b: View, depth_rank: int) -> Expre
         part = min(max(16 * sums, _SMALLEST_PART), _LARGEST_PART)
         most = max(most, typical(math.prod(b.shape[batch_rank:])) // part // 4 * 4)
     parts = largest_divisor(depth[outer], most)
+
+    def summed(axis: int, parts: int, start: int, length: int) -> Expression:
+        """Sum that many parts of that `length` along an axis of the depth."""
+        left = _cut(a, row_rank + axis, parts, start, length)
+        right = _cut(b, batch_rank + axis, parts, start, length)
+        if parts == 1:
+            return schedule.compute(Contraction(left, right, depth_rank), shape)
+        partial = schedule.compute(Contraction(left, right, depth_rank), (parts, *shape))
+        return combine_parts(schedule, "sum", partial)
+
+    if math.prod(depth) > DEEPEST_PART * parts:
+        longest = max(range(depth_rank), key=lambda axis: typical(depth[axis]))
+        size = depth[longest]
+        count = min(_UNEVEN_PARTS, math.isqrt(typical(size)), _MOST_PARTIAL_SUMS // sums)
+        if count > parts:
+            # A rest of at least 2 needs no guard, where the size is free.
+            done = (length := (size - 2) // count) * count
+            return summed(longest, count, 0, length) + summed(longest, 1, done, size - done)
     if parts == 1:
         return schedule.compute(Contraction(a, b, depth_rank), shape)
-    a, b = _cut(a, row_rank + outer, parts), _cut(b, batch_rank + outer, parts)
-    partial = schedule.compute(Contraction(a, b, depth_rank), (parts, *shape))
-    return combine_parts(schedule, "sum", partial)
+    return summed(outer, parts, 0, depth[outer] // parts)
 
 
 def _has_few_columns(schedule: CpuSchedule, b: View) -> bool:
@@ -72,12 +90,11 @@ def _dot_products(schedule: CpuSchedule, a: View, b: View, depth_rank: int) -> E
     return reduce_last(schedule, "sum", products, depth_rank)
 
 
-def _cut(view: View, axis: int, parts: int) -> View:
-    """Cut an axis into equal parts, and put the parts' axis first."""
-    axes = view.axes
-    size, stride = axes[axis]
-    axes[axis] = (size // parts, stride)
-    return view.with_axes([(parts, stride * size // parts), *axes])
+def _cut(view: View, axis: int, parts: int, start: int, length: int) -> View:
+    """Take equal parts of an axis. If they are several, their axis comes first."""
+    axes, stride = view.axes, view.strides[axis]
+    axes[axis] = (length, stride)
+    return view.with_axes([(parts, stride * length), *axes] if parts > 1 else axes, start * stride)
 
 
 @multiplied.register

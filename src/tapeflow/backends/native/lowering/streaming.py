@@ -3,6 +3,7 @@
 import math
 
 from tapeflow.backends.native.codegen.streaming import tile_vectors
+from tapeflow.backends.native.lowering.parts import DEEPEST_PART
 from tapeflow.backends.native.schedule import CpuSchedule
 from tapeflow.backends.native.stages import Streaming
 from tapeflow.compiler.fusion.expressions import Expression, load
@@ -25,7 +26,7 @@ def streamed(schedule: CpuSchedule, a: View, b: View, shape: Shape) -> Expressio
     if a.buffer.constant is not None or b.buffer.constant is not None:
         return None
     rows, (depth, columns) = math.prod(a.shape[:-1]), b.shape
-    if varies(rows, depth, columns):
+    if varies(rows, depth, columns) or (depth > DEEPEST_PART and b.strides[1] == 1):
         return None
     # Where many products share `b`, as in a recurrent layer, one packed copy serves them all.
     has_few_rows = schedule.rows_met[b] + rows <= _MOST_ROWS and 1 in b.strides
