@@ -46,13 +46,15 @@ class Recipes:
     ) -> Iterable[Tensor]:
         """Return `function(subject, given)`, whose calls must be the same for one `kind`."""
         try:
-            recipe = self._known.get(kind, 0)
+            recipe = self._known[kind]
+        except KeyError:
+            recipe = 0
         except TypeError:
             # An attribute is a list.
             recipe = None
-        if isinstance(recipe, int):
+        if type(recipe) is int:
             recipe = self._count(kind, recipe, partial(function, subject), given)
-        return (recipe and quiet().run(recipe, given)) or function(subject, given)
+        return (recipe and quiet().run(recipe, given)) or function(subject, given)  # type: ignore[arg-type]
 
     def _count(
         self, kind: Hashable, runs: int, function: Function, given: list[Tensor]

@@ -109,20 +109,20 @@ def _of_one(config: KernelConfig, key: str) -> SmallCall:
 
 def _of_two(config: KernelConfig, first: str, second: str) -> SmallCall:
     function, ufunc = config.kernel_func, float32_ufuncs.get(config.kernel_func)
-    halvings = large_calls.halvings.get(config.kernel_name, 0)
+    # Halved at least once, that size has a square within the limit on a tensor's size.
+    halvings = large_calls.halvings.get(config.kernel_name) or 1
 
     def call(inputs: Mapping[Any, Any], attrs: Mapping[str, Any]) -> Result | None:
         left, right = inputs.get(first), inputs.get(second)
         if type(left) is not Tensor or type(right) is not Tensor or len(inputs) != 2:
             return None
-        a, b, large = left._data, right._data, large_calls.smallest >> halvings
-        m, n = (a.size, b.size) if type(a) is type(b) is ndarray else (0, 0)
-        if not 0 < m < large > n > 0:
+        a, b, small = left._data, right._data, large_calls.smallest >> halvings
+        if not (type(a) is type(b) is ndarray and 0 < a.size < small and 0 < b.size < small):
             result = large_calls.run(config, inputs, attrs, True)
-            if result is not None or not m * n:
+            if result is not None or not (type(a) is type(b) is ndarray and a.size and b.size):
                 return result
-        if m * n > MOST_VALUES and not (ufunc and a.shape == b.shape):
-            size_limit.check_call(config.kernel_name, inputs, attrs)
+            if a.size * b.size > MOST_VALUES and not (ufunc and a.shape == b.shape):
+                size_limit.check_call(config.kernel_name, inputs, attrs)
         if attrs:
             y = quiet().run(function, a, b, **attrs)
         elif ufunc and left._dtype == right._dtype == "float32":

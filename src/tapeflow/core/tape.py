@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import compress
 from typing import Any, NoReturn
 
@@ -194,7 +194,9 @@ def _pull_back(entries: list[Entry], gradients: dict[int, Tensor]) -> None:
             stock_rules.get(rule.kernel_name) is rule or type(rule) is CompositeConfig
         ):
             # Any other rule may hold tensors, or do something else each time.
-            kind = rule.kernel_name, dy._shape, *entry.inputs, *entry.attrs.items()
+            kind: Hashable = rule.kernel_name, dy._shape, tuple(entry.inputs)
+            if entry.attrs:
+                kind = kind, tuple(entry.attrs.items())
             dxs = recipes.run(kind, _apply_rule, entry, [dy, *entry.saved])
         else:
             dxs = _apply_rule(entry, [dy, *entry.saved])

@@ -19,14 +19,14 @@ _add_up: Callable[..., Array] = np.add.reduce
 @kernel("Sum")
 def total(x: Array, *, axis: Axes = None, keep_dims: bool = False) -> Computed:
     x, axes = as_number(x), axis_indices("sum", axis, x.shape)
-    return _add_up(x, axes, WIDE[x.dtype.kind], keepdims=bool(keep_dims)).astype(x.dtype)
+    return np.asarray(_add_up(x, axes, WIDE[x.dtype.kind], None, bool(keep_dims)), x.dtype)
 
 
 @kernel("Mean")
 def mean(x: Array, *, axis: Axes = None, keep_dims: bool = False) -> Computed:
     x, axes = as_float(x), axis_indices("mean", axis, x.shape)
     count = math.prod(map(x.shape.__getitem__, axes))
-    return (_add_up(x, axes, WIDE[x.dtype.kind], keepdims=bool(keep_dims)) / count).astype(x.dtype)
+    return np.asarray(_add_up(x, axes, WIDE[x.dtype.kind], None, bool(keep_dims)) / count, x.dtype)
 
 
 @kernel("Max")

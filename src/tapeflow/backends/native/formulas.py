@@ -5,6 +5,7 @@ A formula holds no values, and equal ones are one object, which keeps their plan
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, cached_property, lru_cache
@@ -47,6 +48,8 @@ _PASSES = {
 COST_OF_A_CALL, COST_PLANNED_AT_ONCE, COST_BEFORE_A_PLAN = 1 << 17, 1 << 19, 1 << 22
 # Reading so many arrays again costs less than storing their result and reading that.
 _MOST_READ_AGAIN = 2
+# One vector of AVX2.
+_SHORTEST_ROW = 8
 
 Attrs = tuple[tuple[str, Any], ...]
 
@@ -193,10 +196,16 @@ def can_wait(node: Node) -> bool:
 
 
 def _numpy_cost(node: Node) -> int:
-    name, size = (
-        node.kernel.kernel_name,
-        max(x.size for x in (*node.inputs.values(), *node.outputs)),
-    )
+    name, y = node.kernel.kernel_name, node.outputs[0]
+    # Code for any size spends a whole vector on each row of a part.
+    if name in ("Pack", "Concat") and math.prod(y.shape[-1:]) < _SHORTEST_ROW:
+        return 0
+    # NumPy divides integers by one number with a multiplication, which generated code does not.
+    if name == "FloorDiv" and y.dtype == "int32":
+        return 0
+    # A look-up does not pass over its table.
+    read = () if name in ("GatherV2", "GatherNd") else node.inputs.values()
+    size = max(x.size for x in (*read, *node.outputs))
     return size * _PASSES.get(name, 1 if kernel_specs()[name].is_elementwise else 4)
 
 
