@@ -10,7 +10,11 @@ from tapeflow.formats.web.bundle import bundle_of, laid_out
 from tapeflow.formats.web.node import _decoded, _encoded
 from tests.web.judge import Wasm, planned
 
-SOFTWARE_GPU = "--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"
+SOFTWARE_GPU = (
+    *("--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"),
+    # Half of SwiftShader's time to compile goes on zeroing shared memory, which no shader needs.
+    "--enable-dawn-features=disable_workgroup_init",
+)
 PRELUDE = """
 const { load } = await import('./model.js');
 const tensor = (data, ...shape) => ({ data, shape: shape.length ? shape : [data.length] });

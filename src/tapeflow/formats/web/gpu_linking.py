@@ -18,7 +18,7 @@ from tapeflow.backends.webgpu.limits import WORD_BYTES, Limits, device_bytes
 from tapeflow.compiler.fusion.constants import Constant, Strided
 from tapeflow.compiler.fusion.lowering.index_checks import CHECK_INDICES
 from tapeflow.core.dtypes import Array
-from tapeflow.core.graph import Graph, Value
+from tapeflow.core.graph import Graph, Node, Value
 from tapeflow.formats.export.refusal import ExportError
 from tapeflow.formats.files.fields import Json
 from tapeflow.formats.web.linking import digest_of
@@ -155,11 +155,16 @@ def _image_of(graph: Graph) -> Image:
     except ValueError as error:
         cause = str(error).removeprefix("webgpu: ").partition(". Use ")[0]
         raise ExportError(f"{cause}. Try a smaller shape. {_WAY_OUT}") from error
-    hosted = (call.node.kernel for call in image.calls if isinstance(call, HostCall))
-    if names := dict.fromkeys(x.kernel_name for x in hosted if x is not CHECK_INDICES):
-        listed = ", ".join(_CONTROL.get(name, name) for name in names)
-        raise ExportError(f"there is no shader for {listed}. {_WAY_OUT}")
+    hosted = (call.node for call in image.calls if isinstance(call, HostCall))
+    if names := dict.fromkeys(_name_of(x) for x in hosted if x.kernel is not CHECK_INDICES):
+        raise ExportError(f"there is no shader for {', '.join(names)}. {_WAY_OUT}")
     return image
+
+
+def _name_of(node: Node) -> str:
+    if any(x.dtype == "float64" for x in (*node.inputs.values(), *node.outputs)):
+        return "float64, which qr, inv and solve also use"
+    return _CONTROL.get(node.kernel.kernel_name, node.kernel.kernel_name)
 
 
 def _compact(shader: str) -> str:
