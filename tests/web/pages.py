@@ -22,6 +22,14 @@ const failure = (promise) => promise.then(() => 'no error', (error) => `${error}
 const warnings = [];
 console.warn = (line) => warnings.push(line);
 """
+COMPILER = """async (shaders) => {
+  const device = await (await navigator.gpu.requestAdapter()).requestDevice();
+  const found = shaders.map(async (code) => {
+    const { messages } = await device.createShaderModule({ code }).getCompilationInfo();
+    return messages.map(({ message, offset }) => `${message}: ${code.substr(offset, 80)}`);
+  });
+  return (await Promise.all(found)).flat();
+}"""
 JUDGE = """
 const ARRAYS = { float32: Float32Array, int32: Int32Array, bool: Uint8Array };
 const bytesOf = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
@@ -82,6 +90,11 @@ class WebGpu(Wasm):
         result = self._browser("evaluate", source.replace("./model.js", f"/{route}/model.js"))
         assert self._browser("faults") == []
         return result
+
+    def complaints(self, shaders):
+        """Return the errors and warnings of Chromium's own compiler, which takes little time."""
+        self._browser("open", self._origin, 800)
+        return self._browser("evaluate", f"({COMPILER})({json.dumps(shaders)})")
 
     def _judge(self, folder, options, runs):
         """All the runs are begun at once."""

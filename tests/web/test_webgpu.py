@@ -1,18 +1,26 @@
 """`--to webgpu` on Chromium's software adapter: results, the choice of backend, and faults."""
 
 import json
+import os
 
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 import tapeflow as tf
+from tapeflow.backends.webgpu import dispatches
+from tapeflow.backends.webgpu.image import compile_graph
+from tapeflow.backends.webgpu.limits import Limits
 from tapeflow.cli.main import app
 from tapeflow.formats.web import bundle
+from tapeflow.formats.web.gpu_linking import _compact
+from tests.ops.test_tables import CASES, tensors
 from tests.support import assert_close
-from tests.web.judge import Call, in_node
+from tests.web.judge import Call, in_node, planned
 from tests.web.test_interface import floats, ints
+from tests.web.test_tables import call_of, cause_of_refusal
 
+ROW_STEP = 1 if "TAPEFLOW_TEST_EXAMPLES" in os.environ else 4
 # Each device that the page gets is kept in `devices`, so that a test can lose it.
 WATCH = """
     const devices = [];
@@ -212,18 +220,38 @@ def test_bools_and_random_numbers(tmp_path, webgpu):
     assert (first != second).all()
 
 
+def test_sizes_that_depend_on_data(tmp_path, webgpu):
+    def function(x):
+        return [tf.boolean_mask(x, x[:, 0] > 0).T, tf.boolean_mask(x > 0, x[:, 0] > 0)]
+
+    tf.export_webgpu(function, tmp_path, floats(6, 3))
+    runs = [[floats(6, 3)], [-np.ones((6, 3), "f4")]]
+    assert_close(webgpu.run(tmp_path, *runs), [function(tf.tensor(x)) for (x,) in runs])
+
+
+def test_chromium_accepts_the_shaders_of_the_op_tables(webgpu, rng, monkeypatch):
+    """Its compiler is stricter than wgpu's, above all about sizes that are written as literals."""
+    rows = [(case, tensors(case, rng)) for case in CASES[::ROW_STEP] if case.inputs]
+    graphs = [planned([call_of(*row)])[0].graph for row in rows if not cause_of_refusal(*row)]
+    shaders = {x for graph in graphs for x in compile_graph(graph, Limits()).shaders}
+    monkeypatch.setattr(dispatches, "_SMALLEST_SPECIALISED", 0)
+    shaders |= {x for graph in graphs for x in compile_graph(graph, Limits()).shaders}
+    assert len(shaders) > 100
+    assert webgpu.complaints(list(map(_compact, shaders))) == []
+
+
 def test_weights_are_widened_from_each_stored_form(webgpu, rng):
     exact, is_kept = rng.normal(size=(40, 33)).astype("f4"), rng.random((40, 33)) < 0.3
     halves = np.append(exact.ravel()[3:], [6e-8, -0.0, 65504]).astype("f2").reshape(exact.shape)
     forms = [exact, halves.astype("f4"), np.round(exact * 8) / 7, (exact * 9).astype("i4")]
     weights = map(tf.variable, [*forms, *(x * is_kept for x in forms), is_kept])
 
-    def call_of(weight):
+    def look_up(weight):
         return Call(
             weight.dtype, lambda ids: tf.gather(weight, ids), [tf.range(0, 40, 1, "int32")], 0
         )
 
-    webgpu.check(list(map(call_of, weights)))
+    webgpu.check(list(map(look_up, weights)))
 
 
 def looping(n):
@@ -233,12 +261,13 @@ def looping(n):
 @pytest.mark.parametrize(
     ("function", "example", "cause"),
     [
+        (tf.linalg.inv, tf.Input((2,), batch_size=2), "there is no shader for float64"),
         (looping, ints(4), "there is no shader for a while_loop"),
         (tf.exp, tf.Input((6000,), batch_size=6000), "can bind only 134,217,728"),
     ],
 )
 def test_what_no_shader_can_do_is_refused(function, example, cause, tmp_path):
-    with pytest.raises(ValueError, match=f"export_webgpu: .*{cause}.* Convert the model to wasm"):
+    with pytest.raises(ValueError, match=f"export_webgpu: .*{cause}.* the model to wasm"):
         tf.export_webgpu(function, tmp_path, example)
     assert not any(tmp_path.iterdir())
 

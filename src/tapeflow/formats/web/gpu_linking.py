@@ -23,7 +23,7 @@ from tapeflow.formats.export.refusal import ExportError
 from tapeflow.formats.files.fields import Json
 from tapeflow.formats.web.linking import digest_of
 
-_WAY_OUT = "Convert the model to wasm instead."
+_WAY_OUT = "Try converting the model to wasm."
 # What users know these kernels as.
 _CONTROL = {"While": "a while_loop", "Cond": "a cond", "Scan": "a scan of so many steps"}
 # The shape, strides and offset of each view that is taken in turn.
@@ -153,8 +153,7 @@ def _image_of(graph: Graph) -> Image:
     try:
         image = compile_graph(graph, Limits())
     except ValueError as error:
-        cause = str(error).removeprefix("webgpu: ").partition(". Use ")[0]
-        raise ExportError(f"{cause}. Try a smaller shape. {_WAY_OUT}") from error
+        raise ExportError(f"{str(error).removeprefix('webgpu: ')} {_WAY_OUT}") from error
     hosted = (call.node for call in image.calls if isinstance(call, HostCall))
     if names := dict.fromkeys(_name_of(x) for x in hosted if x.kernel is not CHECK_INDICES):
         raise ExportError(f"there is no shader for {', '.join(names)}. {_WAY_OUT}")
@@ -168,7 +167,5 @@ def _name_of(node: Node) -> str:
 
 
 def _compact(shader: str) -> str:
-    """Drop the spaces that no token needs. Those beside `<`, `>` and `-` may part two tokens."""
-    return re.sub(r"\s*([{}()\[\];,:=+*|^])\s*", r"\1", shader.replace("> =", ">\0=")).replace(
-        "\0", " "
-    )
+    """Drop spaces beside punctuation, but for those without which two signs would read as one."""
+    return re.sub(r"(?<=[{}()\[\];,:=+*])\s+|\s+(?=[{}()\[\];,:+])|(?<=\w) (?=[=*])", "", shader)

@@ -66,9 +66,19 @@ def export_webgpu(
 ) -> None:
     """Compile a model or a function to WebGPU's shaders, with WebAssembly to fall back on.
 
-    The arguments and the `model.js` are those of `tf.export_wasm`. Converting needs no GPU, so
-    only the WebAssembly is run against Python. A ValueError also names a kernel that has no
-    shader, such as a `while_loop`, and a tensor that is too large for some GPUs.
+    Its `model.js` is used as that of `tf.export_wasm` is. Converting needs no GPU, so only the
+    WebAssembly is run against Python. A ValueError also names a kernel that has no shader, such as
+    a `while_loop`, and a tensor that is too large for some GPUs.
+
+    Args:
+        model: A layers or graph model, or a function of tensors as `tf.export` takes.
+        path: A folder, which any static host can serve. Other files in it stay.
+        example_inputs: Only for a function, as in `tf.export`.
+        shapes: The inputs' shapes, or a list of choices of them, as in `tf.export_wasm`.
+        quantize: "float16" or "uint8" stores kernels and embeddings in fewer bytes.
+        resize: How a picture that a page passes is fitted, if not as the model's metadata says.
+        pixel_range: What black and white become in such a picture.
+        normalize: A mean and a std for its pixels from 0 to 1, each a number or one per channel.
     """
     _export("webgpu", model, path, example_inputs, shapes, quantize, resize, pixel_range, normalize)
 
