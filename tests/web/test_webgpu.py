@@ -179,15 +179,17 @@ def test_a_full_memory_gives_wasm_or_an_error(counter, webgpu):
         const errors = [await failure(load({ backend: 'webgpu' }))];
         const fallen = await load();
         isFull = false;
-        const insisting = await load({ backend: 'webgpu' });
+        const [free, insisting] = [await load(), await load({ backend: 'webgpu' })];
         const seen = [fallen.backend, await add(fallen, 0), await add(insisting, 0)];
+        seen.push(await add(free, 0), free.backend);
         isFull = true;
+        seen.push(await add(free, 1), free.backend);
         errors.push(await failure(add(insisting, 1)));
         isFull = false;
         return [[...seen, await add(insisting, 1), insisting.backend], [...errors, warnings[0]]];
     """
     seen, messages = webgpu.in_page(counter, WATCH + FILL_MEMORY + script)
-    assert seen == ["wasm", 11, 11, 13, "webgpu"]
+    assert seen == ["wasm", 11, 11, 11, "webgpu", 13, "wasm", 13, "webgpu"]
     assert all("the GPU's memory is full" in message for message in messages)
 
 
