@@ -54,6 +54,16 @@ def test_recent_results_are_not_copied(monkeypatch):
     assert_close(y, 3 * X)
 
 
+def test_a_loss_at_the_end_of_a_period_is_reported(monkeypatch):
+    monkeypatch.setattr(journal, "_MOST_CALLS", 1)
+    x = tf.tensor(X)
+    doubled = x + x
+    lose_device()
+    with pytest.raises(RuntimeError, match="was lost"):
+        x + x
+    assert_close(doubled, 2 * X)
+
+
 def test_a_long_chain_needs_no_recursion():
     total = one = tf.tensor(np.ones_like(X))
     for _ in range(2000):

@@ -49,6 +49,13 @@ def test_pickles_and_copies_hold_the_values():
         assert_close(twin.get_weights(), weights_on_cpu(2), atol=1e-5)
 
 
+def test_a_checkpoint_resumes_to_the_very_same_weights(tmp_path):
+    fit(whole := small_model(), 2)
+    fit(small_model(), callbacks=[tf.callbacks.ModelCheckpoint(tmp_path / "last")])
+    fit(resumed := tf.load_model(tmp_path / "last"), 2, initial_epoch=1)
+    assert_close(resumed.get_weights(), whole.get_weights(), rtol=0, atol=0)
+
+
 def test_memory_counts_tensors_on_the_device_without_reading_them():
     x = tf.tensor(X)
     before = tf.memory()

@@ -151,13 +151,16 @@ class Device:
         self.raw.queue.submit([encoder.finish()])
 
     def write(self, block: Block, words: Array) -> None:
-        self.raw.queue.write_buffer(block.buffer, 0, words)
+        self._with_room(self.raw.queue.write_buffer, block.buffer, 0, words)
 
     def read(self, block: Block, nbytes: int) -> Array:
         read = self.raw.queue.read_buffer
         return np.frombuffer(self._with_room(self._awaited, read, block.buffer, 0, nbytes), "u1")
 
     def wait(self) -> None:
+        # To wait for a lost device would end the process.
+        if not self.is_usable():
+            raise DeviceError(self.fault)
         self._awaited(self.raw.queue.on_submitted_work_done_sync)
 
     def _awaited(self, waiting: Callable[..., Result], *arguments: Any) -> Result:
