@@ -178,6 +178,56 @@ def test_a_layers_model_predicts_any_length_with_its_current_weights(lowerings):
     assert_close(pickle.loads(pickle.dumps(model)).predict(ids), model.predict(ids), atol=1e-5)
 
 
+class AtMostTwenty(tf.layers.Layer):
+    def compute_output_shape(self, input_shape):
+        if input_shape[1] is not None and input_shape[1] > 20:
+            raise tf.ShapeError("too long")
+        return input_shape
+
+    def call(self, x):
+        return x
+
+
+@pytest.mark.parametrize(
+    ("make", "length"), [(lambda: tf.layers.Cropping1D([2, 2]), 4), (AtMostTwenty, 21)]
+)
+def test_a_layer_checks_each_new_size(make, length):
+    layer = make()
+    f = tf.jit(lambda x: layer(x))
+    for n in (*FIRST, 9):
+        f(tf.ones([1, n, 2]))
+    with pytest.raises(tf.ShapeError):
+        f(tf.ones([1, length, 2]))
+
+
+def test_a_model_of_a_fixed_length_goes_on_refusing_others():
+    model = tf.Sequential([tf.layers.GlobalAveragePooling1D(input_shape=[6, 2])])
+    f = tf.jit(lambda x: model(x))
+    for n in LENGTHS[:6]:
+        with pytest.raises(tf.ShapeError, match="must have shape"):
+            f(tf.ones([1, n, 2]))
+
+
+def test_merging_layers_keep_a_plan_general():
+    add, join, dot = tf.layers.Add(), tf.layers.Concatenate(), tf.layers.Dot(1)
+    f, runs = counted(lambda x: dot([join([x, x]), add([x, x[:, :1]])]))
+    for n in LENGTHS:
+        assert_close(f(tf.ones([1, n, 2])), np.full((1, 4, 2), 2 * n, np.float32))
+    assert len(runs) == 4
+
+
+def test_a_layer_is_built_with_true_sizes():
+    class Mean(tf.layers.Layer):
+        def build(self, input_shape):
+            self.count = input_shape[1] or 1
+
+        def call(self, x):
+            return x.sum(1) / self.count
+
+    f = tf.jit(lambda x: Mean()(x))
+    assert {f(tf.ones([1, n])).item() for n in (2, 4, 8, 16, 32)} == {1}
+
+
 def test_a_graph_model_follows_its_arithmetic_on_shapes(lowerings, tmp_path):
     tf.export(attention, tf.Input((None, 12)), tmp_path / "m.onnx")
     model = tf.load_model(tmp_path / "m.onnx")

@@ -63,6 +63,8 @@ class Algebra:
 
     # The class of its sizes, if not `Size` itself.
     size_type: Any = None
+    # Whether its symbols have the values of a call, which answer what no proof does.
+    has_values = False
 
     def __init__(self) -> None:
         self.atoms: list[Atom] = []

@@ -37,8 +37,8 @@ from tapeflow.layers.symbolic import (
     SymbolicTensor,
     numbered_name,
     only_use,
-    open_shape,
     placeholders_in,
+    shape_for_layers,
 )
 from tapeflow.layers.weight_order import destinations, remember_snapshot, trainable_first
 from tapeflow.layers.weight_paths import named_weights
@@ -334,7 +334,7 @@ class Layer(Editable):
         tensors = [as_tensor(self.name, item) for item in items]
         shapes: list[OpenShape] = [x.shape for x in tensors]
         if listeners.trace is not None:
-            shapes = list(map(open_shape, shapes))
+            shapes = list(map(shape_for_layers, shapes))
             note_call(self, shapes[0])
         self._prepare(shapes, is_list)
         self._check_shape(shapes if is_list else shapes[0], keywords)

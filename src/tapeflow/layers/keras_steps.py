@@ -14,7 +14,7 @@ from tapeflow.layers.base import Layer, LayerOptions
 from tapeflow.layers.op_functions import FUNCTIONS, Function
 from tapeflow.layers.recurrent import first_of
 from tapeflow.layers.shapes import broadcast_open_shapes, known_size
-from tapeflow.layers.symbolic import OpenShape
+from tapeflow.layers.symbolic import OpenShape, open_shape
 from tapeflow.ops.creation import fill
 from tapeflow.pickles import pickled
 
@@ -65,6 +65,10 @@ class KerasOp(Layer):
 
     def call(self, inputs: list[Tensor], training: bool = False) -> Any:
         return self._function.compute(*self._filled(inputs, self._constants), **self.settings)
+
+    def _check_shape(self, input_shape: Any, keywords: dict[str, Any]) -> None:
+        """The rules need a size's value, so the ops are left to check free ones."""
+        super()._check_shape(list(map(open_shape, input_shape)), keywords)
 
     def _constant(self, value: Any) -> Tensor:
         """Whole numbers stay integers, so that they suit indices and keep an input's dtype."""

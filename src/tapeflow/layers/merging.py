@@ -14,7 +14,7 @@ from tapeflow.layers.base import Layer, LayerOptions
 from tapeflow.layers.kinds import FloatLayer
 from tapeflow.layers.mask_passing import aligned_mask
 from tapeflow.layers.normalization import unit_length
-from tapeflow.layers.shapes import axis_setting, broadcast_open_shapes, inner_axes
+from tapeflow.layers.shapes import axis_setting, broadcast_open_shapes, distinct_sizes, inner_axes
 from tapeflow.layers.symbolic import OpenShape
 from tapeflow.ops.arithmetic import add, maximum, minimum, mul, sub
 from tapeflow.ops.creation import ones
@@ -304,7 +304,7 @@ class Dot(_Merge):
         self._check_count(input_shape)
         a, b = input_shape
         i, j = self._summed_axes(a, b)
-        if len({a[i], b[j]} - {None}) > 1 or len({a[0], b[0]} - {None}) > 1:
+        if any(len(distinct_sizes(pair)) > 1 for pair in ((a[i], b[j]), (a[0], b[0]))):
             raise ShapeError(
                 f"{self.name}: shapes {a} and {b} must agree in the batch and in axes {i} and {j}"
             )

@@ -7,7 +7,7 @@ from typing import Any
 
 from tapeflow.core.errors import ShapeError
 from tapeflow.kernels.checks import integers
-from tapeflow.layers.shapes import broadcast_open_shapes
+from tapeflow.layers.shapes import broadcast_open_shapes, distinct_sizes
 from tapeflow.layers.symbolic import OpenShape
 
 Axes = int | Sequence[int] | None
@@ -137,10 +137,10 @@ def joined(*shapes: OpenShape, axis: int = 0) -> OpenShape:
         known = [size for size in sizes if size is not None]
         if index == at:
             result.append(None if None in sizes else sum(known))
-        elif len(set(known)) > 1:
+        elif len(distinct_sizes(known)) > 1:
             raise ShapeError(f"cannot join shapes {list(shapes)} along axis {axis}")
         else:
-            result.append(max(known, default=None))
+            result.append(known[0] if known else None)
     return tuple(result)
 
 

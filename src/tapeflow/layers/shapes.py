@@ -1,9 +1,9 @@
 """Shape rules that several layers share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import assume
+from tapeflow.core.sizes import assume, surely
 from tapeflow.kernels.checks import choice, integers
 from tapeflow.layers.symbolic import OpenShape
 
@@ -37,7 +37,7 @@ def known_size(layer: str, shape: OpenShape, axis: int, built_for: int | None = 
         raise ShapeError(
             f"{layer}: the size of axis {axis} must be known, but the shape is {shape}"
         )
-    if built_for not in (None, size):
+    if built_for is not None and not assume(size == built_for):
         raise ShapeError(f"{layer}: needs size {built_for} on axis {axis}, but got shape {shape}")
     return size
 
@@ -68,6 +68,15 @@ def windowed_shape(
     return tuple(sizes)
 
 
+def distinct_sizes(sizes: Iterable[int | None]) -> list[int]:
+    """Return the known sizes without repeats. A set would need the value of a free one."""
+    found: list[int] = []
+    for size in sizes:
+        if size is not None and not any(surely(size == other) for other in found):
+            found.append(size)
+    return found
+
+
 def broadcast_open_shapes(
     layer: str, shapes: Sequence[OpenShape], verb: str = "broadcast"
 ) -> OpenShape:
@@ -75,8 +84,8 @@ def broadcast_open_shapes(
     rank = max(map(len, shapes))
     result: list[int | None] = []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
-        definite = set(sizes) - {None, 1}
+        definite = distinct_sizes((1, *sizes))[1:]
         if len(definite) > 1:
             raise ShapeError(f"{layer}: cannot {verb} inputs of shapes {list(shapes)}")
-        result.append(definite.pop() if definite else None if None in sizes else 1)
+        result.append(definite[0] if definite else None if None in sizes else 1)
     return tuple(result)

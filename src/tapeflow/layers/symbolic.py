@@ -15,7 +15,7 @@ import numpy as np
 from tapeflow.core import tree
 from tapeflow.core.dtypes import dtype_name
 from tapeflow.core.methods import TensorMethods
-from tapeflow.core.sizes import Size
+from tapeflow.core.sizes import Size, assume
 from tapeflow.core.tensor import Tensor
 from tapeflow.core.variable import Variable
 from tapeflow.kernels.checks import integer
@@ -75,6 +75,11 @@ def _method(name: str) -> Callable[..., Any]:
 def open_shape(shape: OpenShape) -> OpenShape:
     """Return the shape with None for each size that an export has left free."""
     return tuple(None if isinstance(size, Size) else size for size in shape)
+
+
+def shape_for_layers(shape: OpenShape) -> OpenShape:
+    """Like `open_shape`, but a general plan's sizes stay, so that a layer's checks guard them."""
+    return tuple(None if isinstance(n, Size) and not n.algebra.has_values else n for n in shape)
 
 
 @pickled
@@ -284,4 +289,5 @@ class Input(SymbolicTensor):
 def fits(shape: OpenShape, expected: OpenShape) -> bool:
     """Whether two shapes agree wherever both are known."""
     pairs = zip(shape, expected, strict=False)
-    return len(shape) == len(expected) and all(a is None or b in (None, a) for a, b in pairs)
+    agreements = (a is None or b is None or assume(a == b) for a, b in pairs)
+    return len(shape) == len(expected) and all(agreements)

@@ -170,7 +170,7 @@ _Valued.real_type = _ValuedReal
 class GuardingAlgebra(Algebra):
     """Its first symbols have the values in `example`, and its requirements are the guards."""
 
-    size_type = _ValuedSize
+    size_type, has_values = _ValuedSize, True
 
     def __init__(self, example: Sequence[int]) -> None:
         super().__init__()
