@@ -1,7 +1,7 @@
 """The gradient of broadcasting, which many rules share."""
 
 from tapeflow.core.dtypes import Shape
-from tapeflow.core.remembering import remembered
+from tapeflow.core.memoizing import memoized
 from tapeflow.core.sizes import FreeSizeError, Size, same_shape, surely
 from tapeflow.core.tensor import Tensor
 
@@ -23,7 +23,7 @@ def unbroadcast(dy: Tensor, shape: Shape) -> Tensor:
     return total if same_shape(total._shape, shape) else total.reshape(shape)
 
 
-@remembered
+@memoized
 def _repeated_axes(whole: Shape, shape: Shape) -> tuple[Shape | None, bool]:
     """Return None if one has a free size. With them comes whether `shape` has them all too."""
     aligned = (1,) * (len(whole) - len(shape)) + shape

@@ -5,7 +5,7 @@ import math
 from tapeflow.core.dtypes import Shape
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.gradient_registry import Thunks, declare_constant, gradient
-from tapeflow.core.remembering import remembered
+from tapeflow.core.memoizing import memoized
 from tapeflow.core.tensor import Tensor, TensorSpec
 from tapeflow.gradients.shapes import untranspose
 from tapeflow.kernels.checks import Axes, axis_indices
@@ -56,7 +56,7 @@ def with_kept_axes(reduced: Tensor, shape: Shape, axis: Axes) -> Tensor:
     return run_kernel("Reshape", {"x": reduced}, {"shape": _kept_shape(shape, axis)})
 
 
-@remembered
+@memoized
 def _kept_shape(shape: Shape, axis: Axes) -> Shape:
     axes = axis_indices("gradient", axis, shape)
     return tuple(1 if index in axes else size for index, size in enumerate(shape))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tapeflow.core.dtypes import Shape
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.gradient_registry import Thunks, declare_constant, gradient
-from tapeflow.core.remembering import remembered
+from tapeflow.core.memoizing import memoized
 from tapeflow.core.sizes import surely
 from tapeflow.core.tensor import Tensor, TensorSpec
 from tapeflow.gradients.broadcasting import unbroadcast
@@ -29,7 +29,7 @@ def transpose_grad(dy: Tensor, x: TensorSpec, *, perm: Sequence[int] | None = No
     return {"x": lambda: run_kernel("Transpose", {"x": dy}, {"perm": _inverse(x.shape, perm)})}
 
 
-@remembered
+@memoized
 def _inverse(shape: Shape, perm: Sequence[int] | None) -> Shape:
     return tuple(map(permutation(shape, perm).index, range(len(shape))))
 

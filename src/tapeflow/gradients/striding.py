@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from tapeflow.core.dtypes import Shape
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.gradient_registry import Thunks, gradient
-from tapeflow.core.remembering import remembered
+from tapeflow.core.memoizing import memoized
 from tapeflow.core.sizes import is_empty, same_shape
 from tapeflow.core.tensor import Tensor, TensorSpec
 from tapeflow.kernels.striding import Run, selection
@@ -28,7 +28,7 @@ class _WayBack(NamedTuple):
     paddings: tuple[tuple[int, int], ...]
 
 
-@remembered
+@memoized
 def _way_back(shape: Shape, *attrs: tuple[str, Any]) -> _WayBack:
     taken = selection(shape, **dict(attrs)).runs
     runs = [run.forwards() for run in taken]

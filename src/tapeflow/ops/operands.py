@@ -8,7 +8,7 @@ from tapeflow.core.arrays import is_modest_number
 from tapeflow.core.dtypes import FLOAT32, FLOATS, NUMBERS, REALS, Shape, upcast
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import DTypeError
-from tapeflow.core.remembering import remembered
+from tapeflow.core.memoizing import memoized
 from tapeflow.core.sizes import Real, Size, Symbolic, holds_symbol, same_shape
 from tapeflow.core.tensor import Tensor, TensorLike, as_tensor
 from tapeflow.kernels.checks import broadcast_shape
@@ -99,7 +99,7 @@ def broadcast_pair(
     return {"a": a, "b": b}
 
 
-@remembered
+@memoized
 def check_broadcast(op: str, a: Shape, b: Shape) -> None:
     broadcast_shape(op, a=a, b=b)
 

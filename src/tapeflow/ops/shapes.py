@@ -7,7 +7,7 @@ import numpy as np
 from tapeflow.core.dtypes import REALS
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import ShapeError
-from tapeflow.core.remembering import remembered_if_plain
+from tapeflow.core.memoizing import memoized_if_plain
 from tapeflow.core.sizes import assume, assume_same_shape
 from tapeflow.core.tensor import Tensor, TensorLike, as_tensor
 from tapeflow.kernels.checks import (
@@ -22,8 +22,8 @@ from tapeflow.kernels.shapes import permutation, resolved_shape, tile_counts
 from tapeflow.ops.gathering import gather
 from tapeflow.ops.operands import index_operand, operand
 
-_resolved_shape = remembered_if_plain(resolved_shape)
-_permutation = remembered_if_plain(permutation)
+_resolved_shape = memoized_if_plain(resolved_shape)
+_permutation = memoized_if_plain(permutation)
 
 
 def reshape(x: TensorLike, shape: Sequence[int]) -> Tensor:

@@ -9,7 +9,7 @@ from tapeflow.core.context import listeners
 from tapeflow.core.dtypes import NUMBERS, Shape, joined_dtype
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import ShapeError
-from tapeflow.core.remembering import remembered, remembered_if_plain
+from tapeflow.core.memoizing import memoized, memoized_if_plain
 from tapeflow.core.sizes import assume_same_shape, is_empty, maximum, surely
 from tapeflow.core.tensor import Tensor, TensorLike, as_tensor
 from tapeflow.core.user_warnings import warn_user
@@ -28,7 +28,7 @@ from tapeflow.ops.operands import operand, with_dtype
 from tapeflow.ops.positions import Window, varies
 from tapeflow.ops.results import kernel_results
 
-_slice_bounds = remembered_if_plain(slice_bounds)
+_slice_bounds = memoized_if_plain(slice_bounds)
 
 
 def slice(
@@ -177,7 +177,7 @@ def concat(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
     return run_kernel("Concat", parts, {"axis": axis})
 
 
-@remembered
+@memoized
 def _check_joinable(axis: int, *shapes: Shape) -> None:
     first, *others = ((len(shape), *shape[:axis], *shape[axis + 1 :]) for shape in shapes)
     if not all(assume_same_shape(first, other) for other in others):

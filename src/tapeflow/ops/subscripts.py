@@ -10,7 +10,7 @@ import numpy as np
 from tapeflow.core.dtypes import Array, Shape
 from tapeflow.core.engine import run_kernel
 from tapeflow.core.errors import ShapeError
-from tapeflow.core.remembering import remembered
+from tapeflow.core.memoizing import memoized
 from tapeflow.core.sizes import Size, assume, holds_symbol
 from tapeflow.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from tapeflow.kernels.checks import axis_index, broadcast_shape, check_rank, integer
@@ -245,7 +245,7 @@ def _plain(key: Any) -> tuple[Any, ...] | None:
     return tuple(entries)
 
 
-@remembered
+@memoized
 def _plain_slice(shape: Shape, entries: tuple[Any, ...]) -> dict[str, Any]:
     key = tuple(slice(*item) if type(item) is tuple else item for item in entries)
     return _slice_attrs(parse(key, shape).basic)

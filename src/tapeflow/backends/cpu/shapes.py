@@ -7,7 +7,7 @@ import numpy as np
 from tapeflow.core.dtypes import Array, Computed, Shape
 from tapeflow.core.errors import DTypeError
 from tapeflow.core.kernel_registry import kernel
-from tapeflow.core.remembering import remembered
+from tapeflow.core.memoizing import memoized
 from tapeflow.kernels.checks import broadcast_shape, integers
 from tapeflow.kernels.shapes import tile_counts
 
@@ -35,7 +35,7 @@ def broadcast_to(x: Array, *, shape: Sequence[int]) -> Computed:
     return np.broadcast_to(x, shape)
 
 
-@remembered
+@memoized
 def _spread(shape: Shape, strides: Shape, target: Sequence[int]) -> Shape:
     """Return the strides of a broadcast, or raise if there is none."""
     np.broadcast_to(np.ndarray(shape, "V0"), target)

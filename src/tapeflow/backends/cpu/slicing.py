@@ -8,7 +8,7 @@ import numpy as np
 from tapeflow.backends.cpu.conversion import convert
 from tapeflow.core.dtypes import DTYPE_NAMES, Array, Computed, Shape, joined_dtype
 from tapeflow.core.kernel_registry import kernel
-from tapeflow.core.remembering import remembered
+from tapeflow.core.memoizing import memoized
 from tapeflow.kernels.checks import Axes, axis_indices
 from tapeflow.kernels.slicing import (
     CutShortError,
@@ -25,7 +25,7 @@ def take_slice(x: Array, *, begin: Sequence[int], size: Sequence[int] | None = N
     return x[slices] if x.ndim else x
 
 
-@remembered
+@memoized
 def _slices(shape: Shape, begin: Sequence[int], size: Sequence[int] | None) -> tuple[slice, ...]:
     bounds = zip(*slice_bounds(shape, begin, size), strict=True)
     return tuple(slice(start, start + taken) for start, taken in bounds)
@@ -52,7 +52,7 @@ def pad(x: Array, *, paddings: Sequence[Sequence[int]], constant_value: float = 
     return padded
 
 
-@remembered
+@memoized
 def _padded(shape: Shape, paddings: Sequence[Sequence[int]]) -> tuple[Shape, tuple[slice, ...]]:
     axes = list(zip(shape, margins("pad", "paddings", paddings, shape), strict=True))
     inside = tuple(slice(before, before + size) for size, (before, _) in axes)

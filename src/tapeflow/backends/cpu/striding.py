@@ -4,7 +4,7 @@ from typing import Any
 
 from tapeflow.core.dtypes import Array, Computed, Shape
 from tapeflow.core.kernel_registry import kernel
-from tapeflow.core.remembering import remembered
+from tapeflow.core.memoizing import memoized
 from tapeflow.kernels.striding import selection
 
 
@@ -14,7 +14,7 @@ def strided_slice(x: Array, **attrs: Any) -> Computed:
     return (x[slices] if x.ndim else x).reshape(shape)
 
 
-@remembered
+@memoized
 def _chosen(shape: Shape, *attrs: tuple[str, Any]) -> tuple[tuple[slice, ...], Shape]:
     chosen = selection(shape, **dict(attrs))
     return chosen.slices, chosen.shape

@@ -13,7 +13,7 @@ _MOST_KEPT = 1024
 _PLAIN = frozenset((int, str, type(None)))
 
 
-def remembered(function: Callable[[*Arguments], Result]) -> Callable[[*Arguments], Result]:
+def memoized(function: Callable[[*Arguments], Result]) -> Callable[[*Arguments], Result]:
     """Keep a pure function's latest results, for eager calls. Nobody may change one of them.
 
     Its arguments must be checked ones: as a key, 2.0 is 2. Under a trace a size may be free, and
@@ -33,8 +33,8 @@ def remembered(function: Callable[[*Arguments], Result]) -> Callable[[*Arguments
     return call
 
 
-def remembered_if_plain(function: Callable[[*Arguments], Result]) -> Callable[[*Arguments], Result]:
-    """Like `remembered`, for a check of a user's arguments, whose errors show them as they came.
+def memoized_if_plain(function: Callable[[*Arguments], Result]) -> Callable[[*Arguments], Result]:
+    """Like `memoized`, for a check of a user's arguments, whose errors show them as they came.
 
     It keeps the results for Python's own integers, and for lists and tuples of them.
     """
