@@ -161,7 +161,12 @@ def test_a_lost_device_costs_neither_weights_nor_state(counter, webgpu):
     script = """
         const model = await load();
         const seen = [await add(model, 0)];
-        devices.at(-1).destroy();
+        // This one is lost while its results are on their way.
+        const { mapAsync } = GPUBuffer.prototype;
+        GPUBuffer.prototype.mapAsync = function (...range) {
+          queueMicrotask(() => devices[0].destroy());
+          return mapAsync.apply(this, range);
+        };
         seen.push(await add(model, 1), model.backend, devices.length);
         navigator.gpu.requestAdapter = async () => null;
         devices.at(-1).destroy();
@@ -220,6 +225,25 @@ def test_bools_and_random_numbers(tmp_path, webgpu):
     assert np.array([unseen, later]).tolist() == [[0, 0, 1, 0, 1], [0, 0, 0, 0, 1]]
     assert abs(first.mean() - 0.5) < 0.15
     assert (first != second).all()
+
+
+def test_a_call_is_one_submission_and_many_share_a_mapping(tmp_path, webgpu):
+    tf.export_webgpu(lambda x: [-x, x[:, :2] > 0], tmp_path, tf.Input((1_500_000,)))
+    script = """
+        const model = await load();
+        const counts = { submit: 0, mapAsync: 0 };
+        for (const [{ prototype }, name] of [[GPUQueue, 'submit'], [GPUBuffer, 'mapAsync']]) {
+          const plain = prototype[name];
+          prototype[name] = function (...given) {
+            counts[name]++;
+            return plain.apply(this, given);
+          };
+        }
+        const x = new Float32Array(7_500_000).map((_, index) => index);
+        const [y, signs] = Object.values(await model.run(tensor(x, 5, 1_500_000)));
+        return [counts, y.data.every((value, index) => value === -index), [...signs.data]];
+    """
+    assert webgpu.in_page(tmp_path, script) == [{"submit": 5, "mapAsync": 2}, True, [0, *[1] * 9]]
 
 
 def test_sizes_that_depend_on_data(tmp_path, webgpu):

@@ -15,7 +15,7 @@ import numpy as np
 from tapeflow.backends.native.packing import Stored
 from tapeflow.backends.webgpu.image import HostCall, Image, Launch, compile_graph, packed_words
 from tapeflow.backends.webgpu.limits import WORD_BYTES, Limits, device_bytes
-from tapeflow.compiler.fusion.constants import Constant, Strided
+from tapeflow.compiler.fusion.constants import Constant
 from tapeflow.compiler.fusion.lowering.index_checks import CHECK_INDICES
 from tapeflow.core.dtypes import Array
 from tapeflow.core.graph import Graph, Node, Value
@@ -26,8 +26,6 @@ from tapeflow.formats.web.linking import digest_of
 _WAY_OUT = "Try converting the model to wasm."
 # What users know these kernels as.
 _CONTROL = {"While": "a while_loop", "Cond": "a cond", "Scan": "a scan of so many steps"}
-# The shape, strides and offset of each view that is taken in turn.
-_Views = tuple[tuple[Sequence[int], Sequence[int], int], ...]
 
 
 class GpuProgram:
@@ -38,8 +36,6 @@ class GpuProgram:
         self._buffers: dict[Hashable, int] = {}
         self._sizes: defaultdict[int, int] = defaultdict(int)
         self._arrays: dict[bytes, Array] = {}
-        # By a weight's digest, the buffer for each of its forms.
-        self._uses: defaultdict[bytes, dict[_Views, int]] = defaultdict(dict)
         images = list(map(_image_of, graphs))
         self._words, places = packed_words([x for image in images for x in image.launches])
         self._word_places = iter(places)
@@ -53,7 +49,7 @@ class GpuProgram:
         """Describe all but the plans. Tables that are not among the `downloads` come with it."""
         tables = {key: Stored.of(x) for key, x in self._arrays.items() if key not in downloads}
         return {
-            "shaders": list(map(_compact, self._shaders)),
+            "shaders": [_with_relative_names(_compact(x)) for x in self._shaders],
             "buffers": [self._sizes[number] for number in self._buffers.values()],
             "words": self._words.tolist(),
             "weights": [self._weight(key, x, len(x.content)) for key, x in downloads.items()],
@@ -70,7 +66,7 @@ class GpuProgram:
             "mask": len(stored.mask),
             "palette": len(stored.palette),
             "width": stored.values.itemsize,
-            "uses": [[number, *views] for views, number in self._uses[digest].items()],
+            "buffer": self._buffers.get(digest),
         }
 
     def _plan(self, graph: Graph, image: Image, weights: Sequence[Array]) -> Json:
@@ -122,15 +118,11 @@ class GpuProgram:
         return buffers
 
     def _constant(self, constant: Constant, weights: Sequence[Array]) -> int:
-        views: _Views = ()
-        while isinstance(constant, Strided):
-            constant, views = constant.source, (constant[1:], *views)
         array = np.asarray(constant.evaluate(weights))
         digest = digest_of(array)
-        buffer = self._buffer((digest, views))
         if array.size:
-            self._arrays[digest], self._uses[digest][views] = array, buffer
-        return buffer
+            self._arrays[digest] = array
+        return self._buffer(digest)
 
     def _buffer(self, key: Hashable) -> int:
         return self._buffers.setdefault(key, len(self._buffers))
@@ -169,3 +161,15 @@ def _name_of(node: Node) -> str:
 def _compact(shader: str) -> str:
     """Drop spaces beside punctuation, but for those without which two signs would read as one."""
     return re.sub(r"(?<=[{}()\[\];,:=+*])\s+|\s+(?=[{}()\[\];,:+])|(?<=\w) (?=[=*])", "", shader)
+
+
+def _with_relative_names(shader: str) -> str:
+    """Write `v7` as `$2` if `v9` is the newest name. Then shaders compress to under half."""
+    newest = 0
+
+    def relative(name: re.Match[str]) -> str:
+        nonlocal newest
+        age, newest = newest - int(name[1]), max(newest, int(name[1]))
+        return f"${age}"
+
+    return re.sub(r"\bv([1-9]\d*)\b", relative, shader)

@@ -49,6 +49,16 @@ function programIn(bytes) {
   return new Response(packed.stream().pipeThrough(new DecompressionStream('deflate'))).json();
 }
 
+// A shader's names come as distances from the newest one, since that compresses well.
+function withOwnNames(shader) {
+  let newest = 0;
+  return shader.replace(/\$(-?\d+)/g, (_, age) => {
+    const number = newest - age;
+    newest = Math.max(newest, number);
+    return `v${number}`;
+  });
+}
+
 function asFault(cause) {
   throw new GpuFault(`the GPU failed (${cause.message.trim()})`, { cause });
 }
@@ -59,7 +69,8 @@ async function guarded(device, work) {
   kinds.forEach((kind) => device.pushErrorScope(kind));
   const done = work();
   await done.catch(() => {});
-  const [full, ...others] = await Promise.all(kinds.map(() => device.popErrorScope().catch(asFault)));
+  const errors = kinds.map(() => device.popErrorScope());
+  const [full, ...others] = await Promise.all(errors).catch(asFault);
   if (full) throw new GpuFault("the GPU's memory is full", { cause: full });
   others.filter(Boolean).forEach(asFault);
   return done;
@@ -68,7 +79,7 @@ async function guarded(device, work) {
 async function placeProgram(gpu, program, shards) {
   const { device } = gpu;
   const { STORAGE, UNIFORM, COPY_SRC, COPY_DST } = GPUBufferUsage;
-  const compiling = program.shaders.map((code) => {
+  const compiling = program.shaders.map(withOwnNames).map((code) => {
     const compute = { module: device.createShaderModule({ code }), entryPoint: 'main' };
     return device.createComputePipelineAsync({ layout: 'auto', compute });
   });
@@ -81,10 +92,8 @@ async function placeProgram(gpu, program, shards) {
   device.queue.writeBuffer(uniform, 0, Int32Array.from(program.words));
 
   function upload(bytes, weight) {
-    const words = weight.uses.length && widened(bytes, weight);
-    for (const [number, ...views] of weight.uses) {
-      device.queue.writeBuffer(buffers[number], 0, views.reduce(strided, words));
-    }
+    if (weight.buffer === null) return;
+    device.queue.writeBuffer(buffers[weight.buffer], 0, widened(bytes, weight));
   }
   function* places() {
     for (const weight of program.weights) {

@@ -4,7 +4,8 @@ let halves;
 
 // The bytes are a mask, a palette and values of some `width`. The first two may be empty.
 function widened({ buffer }, { size, mask, palette, width }) {
-  const values = new { 1: Uint8Array, 2: Uint16Array, 4: Int32Array }[width](buffer, mask + palette);
+  const Values = { 1: Uint8Array, 2: Uint16Array, 4: Int32Array }[width];
+  const values = new Values(buffer, mask + palette);
   if (width === 4 && !mask) return values;
   const table = palette ? new Int32Array(buffer, mask, palette / 4) : width === 2 && halfTable();
   const [bits, words] = [new Uint8Array(buffer), new Int32Array(size)];
@@ -23,15 +24,4 @@ function halfTable() {
     return bits >> 15 ? -size : size;
   });
   return new Int32Array(halves.buffer);
-}
-
-// Copy a view of some words, such as their transpose.
-function strided(words, [shape, strides, offset]) {
-  const copy = new Int32Array(sizeOf(shape));
-  let filled = 0;
-  (function walk(axis, at) {
-    if (axis === shape.length) copy[filled++] = words[at];
-    else for (let step = 0; step < shape[axis]; step++) walk(axis + 1, at + step * strides[axis]);
-  })(0, offset);
-  return copy;
 }
