@@ -189,15 +189,16 @@ class AtMostTwenty(tf.layers.Layer):
 
 
 @pytest.mark.parametrize(
-    ("make", "length"), [(lambda: tf.layers.Cropping1D([2, 2]), 4), (AtMostTwenty, 21)]
+    ("make", "length"),
+    [(lambda: tf.layers.Conv3D(1, [2, 1, 1], strides=2, dilation_rate=2), 2), (AtMostTwenty, 21)],
 )
 def test_a_layer_checks_each_new_size(make, length):
     layer = make()
     f = tf.jit(lambda x: layer(x))
     for n in (*FIRST, 9):
-        f(tf.ones([1, n, 2]))
+        f(tf.ones([1, n, 2, 2, 1]))
     with pytest.raises(tf.ShapeError):
-        f(tf.ones([1, length, 2]))
+        f(tf.ones([1, length, 2, 2, 1]))
 
 
 def test_a_model_of_a_fixed_length_goes_on_refusing_others():
