@@ -195,10 +195,12 @@ class AtMostTwenty(tf.layers.Layer):
 def test_a_layer_checks_each_new_size(make, length):
     layer = make()
     f = tf.jit(lambda x: layer(x))
-    for n in (*FIRST, 9):
-        f(tf.ones([1, n, 2, 2, 1]))
-    with pytest.raises(tf.ShapeError):
-        f(tf.ones([1, length, 2, 2, 1]))
+    # Once as the call that is traced, and once with a plan at hand.
+    for lengths in ((11, 12), (14, 10, 9)):
+        for n in lengths:
+            f(tf.ones([1, n, 2, 2, 1]))
+        with pytest.raises(tf.ShapeError):
+            f(tf.ones([1, length, 2, 2, 1]))
 
 
 def test_a_model_of_a_fixed_length_goes_on_refusing_others():
