@@ -192,6 +192,7 @@ class AtMostTwenty(tf.layers.Layer):
     ("make", "length"),
     [(lambda: tf.layers.Conv3D(1, [2, 1, 1], strides=2, dilation_rate=2), 2), (AtMostTwenty, 21)],
 )
+@pytest.mark.filterwarnings("ignore:.*the result is empty")
 def test_a_layer_checks_each_new_size(make, length):
     layer = make()
     f = tf.jit(lambda x: layer(x))
