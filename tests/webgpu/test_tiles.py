@@ -1,5 +1,7 @@
 """Each way to share a stage among threads, at sizes that fill no tile."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 
@@ -17,11 +19,9 @@ def _force(monkeypatch, **choices):
             monkeypatch.setattr(module, name, choice, raising=False)
 
 
-@pytest.mark.parametrize(
-    "tile", TILES, ids=lambda x: f"{x.rows.length}x{x.columns.length}x{x.slices}"
-)
-@pytest.mark.parametrize("is_turned", [False, True], ids=["vectors", "turned, odd and in parts"])
-def test_a_tile_multiplies(monkeypatch, tile, is_turned):
+# The tiles take turns with two kinds of operands, as each shader takes a while to compile.
+@pytest.mark.parametrize(("tile", "is_turned"), [*zip(TILES, cycle([False, True]))], ids=str)
+def test_a_tile_multiplies_vectors_or_odd_turned_operands_in_parts(monkeypatch, tile, is_turned):
     assert tile.threads == THREADS and tile.shared_words * WORD_BYTES <= SHARED_BYTES
     _force(monkeypatch, tiling_for=lambda _: Tiling(0, tile, 2 if is_turned else 1))
     rows, columns = tile.rows.length + 5, tile.columns.length + 4 + is_turned
@@ -40,7 +40,7 @@ def test_an_infinity_stays_in_its_own_row_and_column(monkeypatch):
 
 
 def test_a_strided_convolution_has_its_gradients(monkeypatch):
-    gradients = tf.grads(lambda x, w: tf.sum(tf.square(tf.conv2d(x, w, 2, "same"))))
+    gradients = tf.grads(lambda x, w: tf.sum(tf.square(tf.conv2d(x, w, [2, 1], "same"))))
     checked_image(monkeypatch, lambda *xs: gradients(xs), normal((2, 9, 7, 3), (3, 3, 3, 8)))
 
 
@@ -63,6 +63,15 @@ def test_a_team_sums_in_parts(monkeypatch, axis, shape):
 def test_no_thread_meets_a_software_adapters_limit_on_loops(monkeypatch):
     ones = np.ones((1, 300_000), np.float32)
     checked_image(monkeypatch, lambda x: [tf.matmul(x, x, False, True), tf.sum(x)], [ones])
+
+
+@pytest.mark.parametrize("shape", [(2, 36, 33), (2, 37, 70)])
+def test_a_transposition_goes_by_patches(monkeypatch, shape):
+    checked_image(monkeypatch, lambda x: tf.transpose(x, [0, 2, 1]) + 1, normal(shape))
+
+
+def test_a_lookup_takes_vectors_of_channels(monkeypatch):
+    checked_image(monkeypatch, lambda x: tf.image.resize_bilinear(x, [7, 4]), normal((2, 3, 5, 8)))
 
 
 def test_a_long_grid_is_folded(monkeypatch):

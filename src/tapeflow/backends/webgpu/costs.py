@@ -93,7 +93,8 @@ def item_effort(stage: Stage, passed: Container[Buffer] = ()) -> Effort:
         case Lookup():
             # It loads single numbers, and each takes as long as a vector.
             found = math.prod(len(pick.offsets) for pick in core.picks)
-            terms, views = LANES * (found + len(core.tables)), [core.source]
+            terms = LANES * found + LANES * len(core.tables) // item_walk(stage).width
+            views = [core.source]
             effort = effort.plus(Effort(size * terms, waits=1))
     for view in views:
         effort = effort.plus(_reading(view, size * terms, passed))

@@ -27,6 +27,7 @@ from tapeflow.backends.webgpu.wgsl.items import write_items
 from tapeflow.backends.webgpu.wgsl.reduction import write_reduction
 from tapeflow.backends.webgpu.wgsl.rows import Rows, write_rows
 from tapeflow.backends.webgpu.wgsl.shader import Shader
+from tapeflow.backends.webgpu.wgsl.transposition import crossing_axis, write_transposition
 from tapeflow.compiler.fusion.stages import Contraction, Depthwise, HostStage, Reduction, Stage
 from tapeflow.compiler.fusion.views import Buffer
 from tapeflow.core.monitoring import KernelProfile
@@ -115,6 +116,8 @@ def _work(stage: Stage) -> Work:
             write = partial(write_depthwise, core=core, strip=strip_for(stage))
         case Routine():
             write = core.write
+        case None if (axis := crossing_axis(stage)) is not None:
+            write = partial(write_transposition, axis=axis)
     return Work([stage], partial(write, stage=stage), is_heavy, isinstance(core, Routine))
 
 

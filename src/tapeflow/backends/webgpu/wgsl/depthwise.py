@@ -31,9 +31,12 @@ def write_depthwise(shader: Shader, stage: Stage, core: Depthwise, strip: int) -
         cursors = channels.to(index % vectors, cursors)
         pixels = Walk(stage.shape, views, 2, 3)
         sums = shader.array(windows.sums(shader, pixels.to(first, cursors), channels.width, strip))
-        for number in shader.loop(wanted - first, strip):
-            result = shader.read(f"{sums}[{number}]", "float32", channels.width)
-            write_epilogue(shader, stage, pixels.to(first + number, cursors), result.width, result)
+        # With fixed bounds a driver can unroll this, and keep the sums in registers.
+        for number in shader.loop(0, strip):
+            with shader.when((first + number).compare(">=", wanted)):
+                result = shader.read(f"{sums}[{number}]", "float32", channels.width)
+                pixel = pixels.to(first + number, cursors)
+                write_epilogue(shader, stage, pixel, result.width, result)
 
 
 class Windows:

@@ -8,7 +8,7 @@ from tapeflow.backends.webgpu.wgsl.depthwise import Windows
 from tapeflow.backends.webgpu.wgsl.formula import epilogue_views, write_epilogue
 from tapeflow.backends.webgpu.wgsl.reduction import Team, fold, source_views
 from tapeflow.backends.webgpu.wgsl.shader import THREADS, Shader
-from tapeflow.backends.webgpu.wgsl.values import Value
+from tapeflow.backends.webgpu.wgsl.values import LANES, Value
 from tapeflow.compiler.fusion.stages import Depthwise, Lookup, Pick, Reduction, Stage
 from tapeflow.compiler.fusion.views import View
 
@@ -35,8 +35,9 @@ def walked_views(stage: Stage) -> list[View]:
 
 
 def item_walk(stage: Stage, first: int = 0) -> Walk:
-    # Each element of a lookup has its own offset.
-    may_widen = not isinstance(stage.core, Lookup)
+    # A lookup's vector must have one offset for all its lanes.
+    tables = stage.core.tables if isinstance(stage.core, Lookup) else []
+    may_widen = all(x.shape and x.shape[-1] % LANES == 0 and not x.strides[-1] for x in tables)
     return Walk(stage.shape, walked_views(stage), first, may_widen=may_widen)
 
 
@@ -47,7 +48,7 @@ def write_item(shader: Shader, stage: Stage, cursors: Cursors, width: int) -> No
 def core_result(shader: Shader, stage: Stage, cursors: Cursors, width: int) -> Value | None:
     match stage.core:
         case Lookup():
-            return _blended(cursors[stage.core.origins], stage.core.picks, cursors)
+            return _blended(cursors[stage.core.origins], stage.core.picks, cursors, width)
         case Reduction():
             return fold(shader, stage.core, len(stage.shape), cursors, width, Team.of_one(shader))
         case Depthwise():
@@ -55,13 +56,15 @@ def core_result(shader: Shader, stage: Stage, cursors: Cursors, width: int) -> V
     return None
 
 
-def _blended(origin: Cursor, picks: Sequence[Pick], cursors: Cursors) -> Value:
+def _blended(origin: Cursor, picks: Sequence[Pick], cursors: Cursors, width: int) -> Value:
     """The first pick is blended first."""
     if not picks:
-        return origin.load()
+        return origin.load(width)
     *inner, pick = picks
-    found = [_blended(origin.moved(cursors[x].load(), 1), inner, cursors) for x in pick.offsets]
+    found = [
+        _blended(origin.moved(cursors[x].load(), 1), inner, cursors, width) for x in pick.offsets
+    ]
     if pick.share is None:
         return found[0]
     first, second = found
-    return (second - first) * cursors[pick.share].load() + first
+    return (second - first) * cursors[pick.share].load(width) + first
