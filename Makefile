@@ -40,7 +40,7 @@ bench: .venv-bench/installed $(if $(shell command -v npm),$(WASM)/node_modules/i
 
 .venv-bench/installed: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/python -m pip install --quiet --editable '.[formats]' -r benchmarks/requirements.txt
+	.venv-bench/bin/python -m pip install --quiet --editable '.[formats,gpu]' -r benchmarks/requirements.txt
 	.venv-bench/bin/python -m pip install --quiet --no-deps $(OPENVINO)
 	touch $@
 

@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 import tapeflow as tf
-from benchmarks import browser, chart, costs, machine, serving, speed, turns, zoo
+from benchmarks import browser, chart, costs, gpu, machine, serving, speed, turns, zoo
 from benchmarks.report import PARTIAL, Table, tables_in
 
-_PARTS = [*speed.WORKLOADS, "zoo", "browser", *serving.CHECKS, *costs.CHECKS]
+_PARTS = [*speed.WORKLOADS, "zoo", "browser", "gpu", *serving.CHECKS, *costs.CHECKS]
 
 
 def _count(text: str) -> int:
@@ -69,6 +69,19 @@ def main() -> None:
     elif "browser" in options.only:
         names = [name for name in browser.SUBJECTS if name in (options.models or [name])]
         record(browser.measure(names, rounds), not options.models)
+    if "gpu" in options.only and (obstacle := gpu.obstacle()):
+        print(f"The GPU is skipped: {obstacle}")
+    elif "gpu" in options.only:
+        if obstacle := browser.obstacle():
+            print(f"The GPU's counts are skipped: {obstacle}")
+        else:
+            names = [name for name in gpu.SUBJECTS if name in (options.models or [name])]
+            record([gpu.count(names)], not options.models)
+        if card := gpu.card():
+            record([gpu.time_cases(list(gpu.CASES), card, threads, options.rounds or 5)], True)
+            turns.end_peers()
+        else:
+            print("The GPU's times are skipped: the only adapter is a software one")
     for part in (serving, costs):
         if checks := [check for name, check in part.CHECKS.items() if name in options.only]:
             table = costs.measure(part.TITLE, checks, threads, rounds)

@@ -29,7 +29,7 @@ _LEAST_GOAL, _MEAN_GOAL, _THREADS_GOAL, _START_GOAL = 1.1, 1.8, 1.6, 0.5
 _MOST_CODE_BYTES = 300_000
 _ROUND_SECONDS, _WARM_UP_SECONDS, _STARTS = 0.25, 0.6, 3
 _FLAGS = [
-    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+    *("--headless", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update", "--no-proxy-server"),
     # Pages take turns, and each must run as if it were in front.
     "--disable-renderer-backgrounding",
@@ -79,7 +79,7 @@ def obstacle() -> str | None:
 
 def measure(names: list[str], rounds: int) -> list[Table]:
     speeds, costs, counted = [], [], []
-    with tempfile.TemporaryDirectory() as scratch, _pages(Path(scratch)) as act:
+    with tempfile.TemporaryDirectory() as scratch, pages(Path(scratch), ["--disable-gpu"]) as act:
         print(f"Chromium {act('', 'version')}", file=sys.stderr)
         for name in names:
             print(f"Timing {name} in Chromium", file=sys.stderr)
@@ -217,9 +217,9 @@ def _time(
 
 
 @contextlib.contextmanager
-def _pages(folder: Path) -> Iterator[Callable[..., Any]]:
+def pages(folder: Path, own_flags: list[str]) -> Iterator[Callable[..., Any]]:
     # Chromium's sandbox does not start as root.
-    flags = _FLAGS + ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    flags = _FLAGS + own_flags + ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     script = Path(__file__).with_name("wasm") / "pages.mjs"
     command, pipe = ["node", script, folder, shutil.which("chromium"), *flags], subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as node:

@@ -59,8 +59,8 @@ _ROUND_SECONDS = 0.25
 def measure(names: list[str], threads: int, rounds: int, limits: Limits) -> list[Table]:
     best, synthetic, every = [], [], []
     for name in names:
-        title, goal, *_, is_synthetic = WORKLOADS[name]
-        times = _time_libraries(name, threads, rounds)
+        title, goal, others, calls, tolerance, is_synthetic = WORKLOADS[name]
+        times = time_libraries(name, ["tapeflow", *others], threads, rounds, calls, tolerance)
         ours, *peers = times
         ratios = {peer: turns.Ratio.of(times[peer], times[ours]) for peer in peers}
         fastest = min(peers, key=ratios.__getitem__)
@@ -82,12 +82,17 @@ def measure(names: list[str], threads: int, rounds: int, limits: Limits) -> list
     ]
 
 
-def _time_libraries(name: str, threads: int, rounds: int) -> dict[str, list[float]]:
+def time_libraries(
+    name: str,
+    libraries: list[str],
+    threads: int,
+    rounds: int,
+    calls: int = 4,
+    tolerance: float = TOLERANCE,
+) -> dict[str, list[float]]:
+    """Return each library's times by round. The others must agree with the first."""
     print(f"Timing {name}", file=sys.stderr)
-    _, _, peers, calls, tolerance, _ = WORKLOADS[name]
-    jobs = [
-        turns.python_job(library, name, threads, calls=calls) for library in ("tapeflow", *peers)
-    ]
+    jobs = [turns.python_job(library, name, threads, calls=calls) for library in libraries]
     with turns.started(jobs) as workers:
         ours = np.array(workers[0].results)
         for peer in workers[1:]:

@@ -77,7 +77,7 @@ def python_job(
     """Describe a worker that reports its first `calls` results. By the fourth, all is compiled."""
     request = json.dumps([workload, [threads, *arguments], calls])
     command = [sys.executable, "-m", "benchmarks.worker", library]
-    return Job(command, threads, request, is_peer=library != "tapeflow")
+    return Job(command, threads, request, is_peer=library not in ("tapeflow", "webgpu"))
 
 
 def environment(threads: int) -> dict[str, str]:

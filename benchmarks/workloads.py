@@ -18,6 +18,7 @@ HEADS = 4
 MOBILENET_BATCH = 8
 TILE_REPS = (4, 2)
 CHAIN_LINKS = 10
+PRODUCT_SIZE = 4096
 GPT2_LAYERS, GPT2_HEADS, GPT2_WIDTH, GPT2_EPSILON = 6, 12, 768, 1e-5
 
 # MobileNetV2's stages: expansion, output channels, blocks, and the first block's stride.
@@ -194,6 +195,11 @@ def transformer_step() -> Training:
 def mobilenet_step() -> Training:
     """Batches for the net of `mobilenet`, which has the weights."""
     return _training(np.random.default_rng(0), [], MOBILENET_BATCH, IMAGE_SIZE, IMAGE_SIZE, 3)
+
+
+def product(size: int) -> tuple[Array, Array]:
+    a, b = _normal(np.random.default_rng(0), 1, 2, size, size)
+    return a, b
 
 
 def tile_gradient() -> tuple[Array, Array]:

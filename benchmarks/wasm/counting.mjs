@@ -1,4 +1,5 @@
-// Counts what a page asks of WebGPU, by wrapping its methods. A dry run compiles and runs no shader.
+// Counts what a page asks of WebGPU, by wrapping its methods. A dry run compiles and runs no shader,
+// and so fails if any work comes after a read.
 export function counting(isDry) {
   const counts = { dispatches: 0, submissions: 0, uploaded: 0, downloaded: 0 };
   const wrap = ({ prototype }, name, note) => {
@@ -13,7 +14,10 @@ export function counting(isDry) {
     Object.assign(GPUDevice.prototype, { createShaderModule: nothing, createComputePipeline: nothing, createBindGroup: nothing });
     Object.assign(GPUComputePassEncoder.prototype, { setPipeline() {}, setBindGroup() {}, dispatchWorkgroups() {} });
   }
-  wrap(GPUComputePassEncoder, "dispatchWorkgroups", () => counts.dispatches++);
+  wrap(GPUComputePassEncoder, "dispatchWorkgroups", () => {
+    if (isDry && counts.downloaded) throw new Error("a dry run has used a value that it read");
+    counts.dispatches++;
+  });
   wrap(GPUQueue, "submit", () => counts.submissions++);
   wrap(GPUQueue, "writeBuffer", (buffer, offset, data, first = 0, size) => {
     const itemBytes = data.BYTES_PER_ELEMENT ?? 1;

@@ -102,9 +102,9 @@ export async function timeCalls(seconds) {
   return times;
 }
 
-// Returns what one more call asks of WebGPU, and how many bytes its results have.
+// Returns what one more call asks of WebGPU.
 export async function countCall() {
   for (const name in counts) counts[name] = 0;
-  const outputs = await run();
-  return [counts, outputs.reduce((bytes, values) => bytes + values.length * 4, 0)];
+  await run();
+  return counts;
 }
