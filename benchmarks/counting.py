@@ -62,12 +62,13 @@ def main() -> None:
     parser.add_argument("--dry", action="store_true")
     options, counts = parser.parse_args(), Counter[str]()
     path, (x,) = tfjs.read_request(options.request)
-    # A first call is eager, and needs shaders that no later one does. It stays on the CPU.
-    (model := tf.load_model(path)).predict(x)
+    # Eager first calls would need shaders that no later call does.
+    tf.set_jit_mode("always")
     with warnings.catch_warnings(action="ignore"):
         tf.set_backend("webgpu")
     current_device().limits = Limits()
     _counting(counts, options.dry)
+    model = tf.load_model(path)
     try:
         for _ in ("compiling", "warm"):
             counts.clear()

@@ -29,6 +29,8 @@ _FLAGS = [
     *("--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"),
     # SwiftShader would spend most of its time compiling this.
     "--enable-dawn-features=disable_workgroup_init",
+    # TF.js reads some values through a canvas, which must then be on the same adapter.
+    *("--enable-features=Vulkan", "--use-vulkan=swiftshader", "--use-angle=swiftshader"),
     # Chromium would take a long call on SwiftShader for a hung card.
     "--disable-gpu-watchdog",
 ]

@@ -26,5 +26,7 @@ export function counting(isDry) {
   wrap(GPUBuffer, "getMappedRange", function (offset = 0, size = this.size - offset) {
     counts[this.usage & GPUBufferUsage.MAP_READ ? "downloaded" : "uploaded"] += size;
   });
+  // TF.js reads synchronously by way of a canvas.
+  wrap(GPUCommandEncoder, "copyBufferToTexture", (buffer, texture, { width, height }) => (counts.downloaded += width * height * 4));
   return counts;
 }
