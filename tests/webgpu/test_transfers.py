@@ -1,6 +1,7 @@
 """Tensors stay on the device, and a warm call is one submission."""
 
 import numpy as np
+import pytest
 
 import tapeflow as tf
 from tapeflow.backends.webgpu.device import current_device
@@ -91,6 +92,18 @@ def test_a_kernel_with_no_shader_shows_between_its_transfers():
     report = tf.profile(lambda: function(x))
     assert [k.name for k in report.kernels][-5:-1] == ["Download", "Halve", "Upload", "Add"]
     assert_close(report.result, 2 * X)
+
+
+def test_a_plans_checks_of_indices_come_back_in_one_transfer():
+    function = tf.jit(lambda x, rows, others: [tf.gather(x, rows), tf.gather(x, others)])
+    x, rows = tf.tensor(X), tf.tensor([3, 1], dtype="int32")
+    function(x, rows, rows)
+    with counting() as counts:
+        found = function(x, rows, rows)
+    assert (counts["submit"], counts["read"]) == (1, 1)
+    assert_close(found, [X[[3, 1]]] * 2)
+    with pytest.raises(IndexError, match="32 is out of range"):
+        function(x, rows, tf.tensor([0, 32], dtype="int32"))
 
 
 def test_a_graph_works_out_its_shapes_on_the_host(tmp_path):

@@ -50,13 +50,13 @@ class Storage:
             block = device.take(device_bytes(self.size))
             device.write(block, words.reshape(-1))
             self._block, self._device = block, device
-            self._note("Upload", began)
+            _note("Upload", self.size, began)
         return block
 
     def values(self) -> Array:
         if self.record.values is None:
             try:
-                self._download()
+                self.download([self])
             except (DeviceError, MemoryError):
                 # All at once, or each would repeat the calls that they share.
                 journal.compute_again(_only_on_device())
@@ -64,22 +64,25 @@ class Storage:
                     raise
         return np.asarray(self.record.values)
 
-    def _download(self) -> None:
-        assert self._device is not None and self._block is not None
-        began, nbytes = time.perf_counter(), self.size * WORD_BYTES
-        with self._device:
-            words = self._device.read(self._block, device_bytes(self.size))[:nbytes]
-        is_bool = self.dtype == "bool"
-        self.record.settle(words.view(np.int32) != 0 if is_bool else words.view(self.dtype))
-        self._note("Download", began)
+    @staticmethod
+    def download(storages: Sequence[Storage]) -> None:
+        """Copy storages of one device to the host, together."""
+        began, device = time.perf_counter(), storages[0]._device
+        assert device is not None
+        with device:
+            parts = device.read([(x.on(device), device_bytes(x.size)) for x in storages])
+        for x, part in zip(storages, parts, strict=True):
+            words = part[: x.size * WORD_BYTES]
+            x.record.settle(words.view(np.int32) != 0 if x.dtype == "bool" else words.view(x.dtype))
+        _note("Download", sum(x.size for x in storages), began)
 
-    def _note(self, name: str, began: float) -> None:
-        nbytes = self.size * WORD_BYTES
-        journal.period.held_bytes += nbytes
-        if (recorder := listeners.transfers) is not None:
-            milliseconds = (time.perf_counter() - began) * 1000
-            shapes: list[Shape] = [(self.size,)]
-            recorder.add(KernelProfile(name, milliseconds, nbytes, shapes, shapes, False))
+
+def _note(name: str, size: int, began: float) -> None:
+    journal.period.held_bytes += size * WORD_BYTES
+    if (recorder := listeners.transfers) is not None:
+        milliseconds = (time.perf_counter() - began) * 1000
+        shapes: list[Shape] = [(size,)]
+        recorder.add(KernelProfile(name, milliseconds, size * WORD_BYTES, shapes, shapes, False))
 
 
 class DeviceArray:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import _thread
 import gc
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar
+from itertools import accumulate
+from queue import SimpleQueue
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -71,7 +74,6 @@ class Device:
         self.fault: str | None = None
         self.pool = Pool(self._new_buffer, self.limits.binding_bytes)
         self.pipeline = lru_cache(_MOST_PIPELINES)(self._new_pipeline)
-        self._interruptions: list[BaseException] = []
 
     def __enter__(self) -> None:
         if self.fault is not None:
@@ -153,31 +155,49 @@ class Device:
     def write(self, block: Block, words: Array) -> None:
         self._with_room(self.raw.queue.write_buffer, block.buffer, 0, words)
 
-    def read(self, block: Block, nbytes: int) -> Array:
-        read = self.raw.queue.read_buffer
-        return np.frombuffer(self._with_room(self._awaited, read, block.buffer, 0, nbytes), "u1")
+    def read(self, parts: Sequence[tuple[Block, int]]) -> list[Array]:
+        """Return the first so many bytes of each block, after one wait for them all."""
+        return self._with_room(_awaited, self._read, parts)
+
+    def _read(self, parts: Sequence[tuple[Block, int]]) -> list[Array]:
+        *starts, total = accumulate((nbytes for _, nbytes in parts), initial=0)
+        usage = self._wgpu.BufferUsage
+        staging = self.raw.create_buffer(size=total, usage=usage.COPY_DST | usage.MAP_READ)
+        encoder = self.raw.create_command_encoder()
+        for (block, nbytes), start in zip(parts, starts, strict=True):
+            encoder.copy_buffer_to_buffer(block.buffer, 0, staging, start, nbytes)
+        self.raw.queue.submit([encoder.finish()])
+        # Plain "READ" would make one more submission.
+        staging.map_sync("READ_NOSYNC")
+        copied = np.frombuffer(staging.read_mapped(), np.uint8)
+        staging.destroy()
+        return np.split(copied, starts[1:]) if len(parts) > 1 else [copied]
 
     def wait(self) -> None:
         # To wait for a lost device would end the process.
         if not self.is_usable():
             raise DeviceError(self.fault)
-        self._awaited(self.raw.queue.on_submitted_work_done_sync)
+        _awaited(self.raw.queue.on_submitted_work_done_sync)
 
-    def _awaited(self, waiting: Callable[..., Result], *arguments: Any) -> Result:
-        """After a Ctrl-C the driver still calls back, to a function that only the traceback holds.
 
-        So that is kept until a later wait has ended, as the queue runs in order.
-        """
-        earlier = self._interruptions[:]
+def _awaited(waiting: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a function on a thread of its own, and wait for that in C.
+
+    A Ctrl-C inside one of the waits of `wgpu` could leave its locks held, or free its callback.
+    """
+    outcomes: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+
+    def work() -> None:
         try:
-            result = waiting(*arguments)
+            outcomes.put((waiting(*arguments), None))
         except BaseException as error:
-            if not isinstance(error, self._wgpu.GPUError):
-                self._interruptions.append(error)
-            raise
-        if earlier:
-            self._interruptions = [x for x in self._interruptions if x not in earlier]
-        return result
+            outcomes.put((None, error))
+
+    _thread.start_new_thread(work, ())
+    result, error = outcomes.get()
+    if error is not None:
+        raise error
+    return cast(Result, result)
 
 
 _device: Device | None = None

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import takewhile
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from tapeflow.backends.webgpu.image import HostCall, Image, Launch, compile_grap
 from tapeflow.backends.webgpu.journal import Record
 from tapeflow.backends.webgpu.pool import Block
 from tapeflow.compiler.fusion.constants import Weight
+from tapeflow.compiler.fusion.lowering.index_checks import CHECK_INDICES
 from tapeflow.core.backend import backends
 from tapeflow.core.buffers import buffer_of, tensor_of
 from tapeflow.core.context import listeners
@@ -95,8 +97,10 @@ class _Step:
 class _Submission:
     """Steps that go to the queue together, with the commands of its latest calls."""
 
-    def __init__(self, steps: list[_Step]) -> None:
+    def __init__(self, steps: list[_Step], checks: Sequence[HostCall]) -> None:
         self._steps = steps
+        # What the checks of indices right after it will read. One transfer brings it all.
+        self.reports = [(x.inputs[0], x.node.inputs["report"]) for x in checks]
         self.slots = list(dict.fromkeys(slot for step in steps for slot in step.launch.slots))
         self._commands: dict[tuple[int, ...], list[Command]] = {}
 
@@ -146,8 +150,10 @@ class _LoadedImage:
             steps = iter(self._steps(launches))
             setup = [next(steps) for _ in image.setup]
             self._calls = [
-                call if isinstance(call, HostCall) else _Submission([next(steps) for _ in call])
-                for call in image.calls
+                call
+                if isinstance(call, HostCall)
+                else _Submission([next(steps) for _ in call], _checks(image.calls[number + 1 :]))
+                for number, call in enumerate(image.calls)
             ]
             self._kept = {n: device.take(x.nbytes) for n, x in enumerate(image.slots) if x.is_kept}
             if setup:
@@ -187,7 +193,15 @@ class _LoadedImage:
                     elif slot not in blocks:
                         blocks[slot] = device.take(image.slots[slot].nbytes)
                 call.run(device, blocks)
+                reports = [array_in(*x).storage for x in call.reports if x[0] not in storages]
+                if reports:
+                    Storage.download(reports)
         return list(map(array_in, image.outputs, outputs))
+
+
+def _checks(calls: Sequence[list[Launch] | HostCall]) -> list[HostCall]:
+    on_host = cast("Iterable[HostCall]", takewhile(lambda x: isinstance(x, HostCall), calls))
+    return list(takewhile(lambda x: x.node.kernel is CHECK_INDICES, on_host))
 
 
 def _run_on_host(call: HostCall, given: Arrays) -> list[Storage]:
