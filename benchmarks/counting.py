@@ -44,16 +44,17 @@ def _counting(counts: Counter[str], is_dry: bool) -> None:
     names.append(dispatch := "wgpuComputePassEncoderDispatchWorkgroups")
     functions = {name: mock.Mock() if is_dry else getattr(native.lib, name) for name in names}
     native.lib = mock.Mock(names, **functions)
-    device = current_device().raw
+    own = current_device()
+    device = own.raw
     if is_dry:
         for name in ("create_shader_module", "create_compute_pipeline", "create_bind_group"):
             setattr(device, name, mock.Mock())
-        read = device.queue.read_buffer
-        device.queue.read_buffer = lambda *given: bytearray(len(read(*given)))
+        read = own.read
+        own.read = lambda parts: [part * 0 for part in read(parts)]
     wrap(native.lib, dispatch, "dispatches")
     wrap(device.queue, "submit", "submissions")
     wrap(device.queue, "write_buffer", "uploaded", lambda buffer, offset, words: words.nbytes)
-    wrap(device.queue, "read_buffer", "downloaded", lambda buffer, offset, size: size)
+    wrap(own, "read", "downloaded", lambda parts: sum(nbytes for _, nbytes in parts))
 
 
 def main() -> None:
