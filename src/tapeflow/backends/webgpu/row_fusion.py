@@ -3,9 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import takewhile
 
-from tapeflow.backends.webgpu.bindings import buffers_of, can_bind, read_by, stored
+from tapeflow.backends.webgpu.bindings import can_bind, read_by, stored, written_by
 from tapeflow.backends.webgpu.costs import DISPATCH, Effort, epilogue_effort, item_effort, loading
 from tapeflow.backends.webgpu.limits import SHARED_BYTES, WORD_BYTES, Limits
 from tapeflow.backends.webgpu.tiling import (
@@ -74,15 +75,18 @@ class _Planner:
         """Yield each way to run the first few stages together: its time, their number, its band."""
         products = [math.prod(x.shape[:-1]) for x in run if isinstance(x.core, Contraction)]
         sums = [math.prod(x.shape) for x in run if isinstance(x.core, Reduction)]
+        fits = cache(lambda n: can_bind(run[:n], self._limits, self._private(run[:n])))
         for rows in dict.fromkeys([*products[:1], *sums[:1], 1]):
             passed = list(self._passed(run, rows))
+            while len(passed) > 1 and not fits(len(passed)):
+                passed.pop()
             for band in _bands(run[: len(passed)], rows) if len(passed) > 1 else ():
                 total = float(DISPATCH)
                 for length, (stage, near) in enumerate(zip(run, passed, strict=False), 1):
                     if (key := (stage, band, near)) not in self._times:
                         self._times[key] = _cycles(*key)
                     total += self._times[key]
-                    if length > 1:
+                    if length > 1 and fits(length):
                         yield total, length, band
 
     def _passed(self, run: list[Stage], rows: int) -> Iterator[frozenset[Buffer]]:
@@ -112,19 +116,23 @@ class _Planner:
             RowProduct.of(x, x.core, band.height) for x in stages if isinstance(x.core, Contraction)
         )
         room -= EXCHANGE_WORDS * any(product.slices > 1 for product in products)
-        own, shared = Counter(buffer for stage in stages for buffer in buffers_of(stage)), {}
-        views = [view for stage in stages for view in row_views(stage)]
-        for buffer in dict.fromkeys(view.buffer for stage in stages for view in stage.stores):
+        views, shared = [view for stage in stages for view in row_views(stage)], {}
+        for buffer in self._private(stages):
             pitch = math.prod(buffer.shape) // band.rows
             # Few lengths, so that generic shaders do not multiply.
             words = pitch * band.height + -(pitch * band.height) % _FEWEST_THREADS
-            is_private = buffer.is_in_arena and not buffer.is_pinned
             is_dense = band.rows == 1 or all(
                 _has_pitch(view, band.rows, pitch) for view in views if view.buffer is buffer
             )
-            if is_private and own[buffer] == self._users[buffer] and is_dense and words <= room:
+            if is_dense and words <= room:
                 shared[buffer], room = words, room - words
         return Rows(stages, band, shared) if can_bind(stages, self._limits, shared) else None
+
+    def _private(self, stages: list[Stage]) -> list[Buffer]:
+        own = Counter(x for stage in stages for x in self._reads[stage] | written_by(stage))
+        written = dict.fromkeys(view.buffer for stage in stages for view in stage.stores)
+        passing = (buffer for buffer in written if buffer.is_in_arena and not buffer.is_pinned)
+        return [buffer for buffer in passing if own[buffer] == self._users[buffer]]
 
 
 def _has_rows(stage: Stage, rows: int) -> bool:

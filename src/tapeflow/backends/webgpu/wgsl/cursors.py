@@ -75,7 +75,7 @@ def starts(shader: Shader, views: Iterable[View]) -> Cursors:
     """Return a cursor at the first element of each view."""
     return {
         view: Cursor(
-            shader, view.buffer, view.offset and shader.size(view.offset), view.offset % LANES == 0
+            shader, view.buffer, view.offset and shader.word(view.offset), view.offset % LANES == 0
         )
         for view in views
     }

@@ -31,8 +31,8 @@ fn main(
 class Shader:
     """A generator says how many workgroups it needs with `launch`, and then writes their code.
 
-    If it `is_generic`, sizes and constants are `words` of a uniform buffer, so that one shader
-    serves many shapes.
+    Where its views start is among the `words` of a uniform buffer, so that one shader serves each
+    step of a loop. If it `is_generic`, so are sizes and constants, and it serves many shapes.
     """
 
     def __init__(self, *, is_generic: bool) -> None:
@@ -58,11 +58,11 @@ class Shader:
             yield
 
     def launch(self, groups: int, threads: int) -> None:
-        self.group = Value(self, "group") - (self.groups and self.size(self.groups))
+        self.group = Value(self, "group") - (self.groups and self.word(self.groups))
         self.groups, self.threads = self.groups + groups, threads
         # A grid of several rows may also have workgroups to spare.
         self._section.enter_context(
-            self.block(f"if (u32({self.group}) < u32({self.size(groups)}))")
+            self.block(f"if (u32({self.group}) < u32({self.word(groups)}))")
         )
 
     @property
@@ -87,7 +87,7 @@ class Shader:
         return "\n".join([*lines, _ENTRY.format(threads=self.threads), *self._lines, "}\n"])
 
     def size(self, number: int) -> Int:
-        return self._word(number) if self.is_generic else number
+        return self.word(number) if self.is_generic else number
 
     def stride(self, number: int) -> Int:
         return number if number in (0, 1) else self.size(number)
@@ -95,7 +95,7 @@ class Shader:
     def constant(self, number: float, dtype: str) -> Value:
         """Return a number from the graph. WGSL would refuse an overflow among plain literals."""
         bits = bits_of(number, dtype)
-        word = self._word(bits) if self.is_generic else self.let(str(self.literal(bits)))
+        word = self.word(bits) if self.is_generic else self.let(str(self.literal(bits)))
         return word.to(dtype) if dtype == "bool" else word.bits_as(dtype)
 
     def literal(self, number: float, dtype: str = "int32") -> Value:
@@ -109,7 +109,8 @@ class Shader:
             return self.let(str(self.literal(bits))).bits_as(dtype)
         return Value(self, f"f32({rounded!s})", dtype)
 
-    def _word(self, number: int) -> Value:
+    def word(self, number: int) -> Value:
+        """Return a number that the shader is given, and so need not be compiled for."""
         vector, lane = divmod(len(self.words), LANES)
         self.words.append(number)
         return Value(self, f"words[{vector}].{'xyzw'[lane]}")
