@@ -98,6 +98,24 @@ def test_a_child_forked_while_another_thread_predicts_gets_right_answers():
 
 
 @needs_fork
+def test_no_child_is_forked_while_a_first_prediction_imports():
+    script = """
+        import os, sys, threading, time, numpy as np, tapeflow as tf
+        model = tf.Sequential([tf.Input((256,)), tf.layers.Dense(256, activation="tanh")])
+        x = np.ones((30, 256))
+        server = threading.Thread(target=lambda: [model.predict(x) for _ in range(5)])
+        server.start()
+        while server.is_alive():
+            if os.fork() == 0:
+                specs = [x.__spec__ for name, x in sys.modules.items() if "tapeflow" in name]
+                os._exit(any(getattr(spec, "_initializing", False) for spec in specs))
+            print(os.wait()[1], flush=True)
+            time.sleep(0.02)
+    """
+    assert set(run_python(script).split()) == {"0"}
+
+
+@needs_fork
 def test_a_forked_child_starts_workers_of_its_own():
     script = """
         import os, threading, tapeflow as tf

@@ -18,6 +18,7 @@ from tapeflow.compiler.warm_up import MOST_SIGNATURES, Decision, WarmUp
 from tapeflow.core.backend import backends
 from tapeflow.core.context import listeners, listening, one_off
 from tapeflow.core.debug_mode import debugging
+from tapeflow.core.discovery import importing
 from tapeflow.core.errors import JitError, JitFallbackWarning
 from tapeflow.core.gradient_registry import rules
 from tapeflow.core.kernel_registry import kernels
@@ -185,8 +186,9 @@ class Jitted:
         keys: Sequence[Tensor],
     ) -> Any:
         # On first need, as the passes would make importing tapeflow a fifth slower.
-        from tapeflow.compiler.first_call import FirstCall
-        from tapeflow.compiler.plan import Plan
+        with importing:
+            from tapeflow.compiler.first_call import FirstCall
+            from tapeflow.compiler.plan import Plan
 
         trace = FirstCall(strict=self._strict, keys=keys)
         with listening((), trace), one_off(decision.is_one_off):

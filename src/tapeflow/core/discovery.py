@@ -7,14 +7,15 @@ import sys
 import threading
 from typing import Any
 
+# Held for each import that is put off until first need.
 # Two threads that enter a package at different modules would each wait for the other's.
-_importing = threading.RLock()
+importing = threading.RLock()
 if hasattr(os, "register_at_fork"):
     # A child must not start with another thread's import half done.
     os.register_at_fork(
-        before=_importing.acquire,
-        after_in_parent=_importing.release,
-        after_in_child=_importing.release,
+        before=importing.acquire,
+        after_in_parent=importing.release,
+        after_in_child=importing.release,
     )
 
 
@@ -26,6 +27,6 @@ def import_modules_of(package: str) -> None:
 
 def import_late(module: str, name: str | None = None) -> Any:
     """Return a module, or what it holds under `name`."""
-    with _importing:
+    with importing:
         imported = importlib.import_module(module)
     return imported if name is None else getattr(imported, name)

@@ -147,7 +147,12 @@ def _before_fork() -> None:
         _wait_for(lock)
 
 
+def _after_fork() -> None:
+    # There is none if this module was imported while the fork waited.
+    del _forks[-1:]
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_before_fork, after_in_parent=_forks.pop, after_in_child=_forks.clear
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_forks.clear
     )

@@ -3,6 +3,7 @@
 from tapeflow.backends.native import eager, suppression  # noqa: F401
 from tapeflow.backends.native.fallback import can_generate_code
 from tapeflow.core.backend import Backend, register_backend
+from tapeflow.core.discovery import importing
 from tapeflow.core.graph import Executable, Graph
 from tapeflow.core.varying import formulas_of
 
@@ -20,8 +21,9 @@ class _NativeBackend(Backend):
     def _multiplies_bytes(self) -> bool:
         if not can_generate_code():
             return False
-        from tapeflow.backends.native.codegen.cache import current_target
-        from tapeflow.backends.native.codegen.dots import dot_for
+        with importing:
+            from tapeflow.backends.native.codegen.cache import current_target
+            from tapeflow.backends.native.codegen.dots import dot_for
 
         return dot_for(current_target()) is not None
 
@@ -29,8 +31,9 @@ class _NativeBackend(Backend):
         if not can_generate_code():
             return None
         # Imported on first need, since loading LLVM takes longer than all the rest of tapeflow.
-        from tapeflow.backends.native.general import GeneralProgram
-        from tapeflow.backends.native.program import Program
+        with importing:
+            from tapeflow.backends.native.general import GeneralProgram
+            from tapeflow.backends.native.program import Program
 
         formulas = formulas_of(size for x in graph.inputs for size in x.shape)
         return Program(graph) if formulas is None else GeneralProgram(graph, formulas)

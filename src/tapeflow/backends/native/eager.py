@@ -17,6 +17,7 @@ from tapeflow.backends.cpu.matrices import large_products
 from tapeflow.backends.native.fallback import can_generate_code
 from tapeflow.backends.native.formulas import ROUNDED_OTHERWISE
 from tapeflow.backends.native.one_off import spare_planning, window_rank
+from tapeflow.core.discovery import importing
 from tapeflow.core.dtypes import DTYPE_NAMES, Array, Shape
 from tapeflow.core.graph import Graph, Node, Runner, Value
 from tapeflow.core.kernel_registry import KernelConfig, kernels, register_kernel, stock_kernel
@@ -72,8 +73,9 @@ def plan_for(
 ) -> Runner | None:
     if not can_generate_code():
         return None
-    from tapeflow.backends.native.lowering import can_lower
-    from tapeflow.backends.native.program import Program
+    with importing:
+        from tapeflow.backends.native.lowering import can_lower
+        from tapeflow.backends.native.program import Program
 
     values = {key: Value(shape, dtype) for key, shape, dtype in inputs}
     output = describe(name, values, dict(attrs))
@@ -115,7 +117,8 @@ def _pool(name: str, inputs: Mapping[str, Value], attrs: Attrs) -> Value:
 def _multiply(a: Array, b: Array) -> Array:
     if not can_generate_code():
         return np.asarray(a @ b)
-    from tapeflow.backends.native.products import multiply
+    with importing:
+        from tapeflow.backends.native.products import multiply
 
     large_products["native"] = multiply
     return multiply(a, b)
@@ -124,14 +127,16 @@ def _multiply(a: Array, b: Array) -> Array:
 def _run_large(config: KernelConfig, tensors: Mapping[Any, Any], *rest: Any) -> Any:
     if not large_calls.is_large(config.kernel_name, tensors.values()):
         return None
-    from tapeflow.backends.native.large_calls import run_large
+    with importing:
+        from tapeflow.backends.native.large_calls import run_large
 
     large_calls.run = run_large
     return run_large(config, tensors, *rest)
 
 
 def _trace_large(*call: Any) -> Any:
-    from tapeflow.backends.native.large_calls import trace_large
+    with importing:
+        from tapeflow.backends.native.large_calls import trace_large
 
     return trace_large(*call)
 

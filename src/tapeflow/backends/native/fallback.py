@@ -4,6 +4,7 @@ import itertools
 from functools import cache
 
 from tapeflow.core.backend import backends
+from tapeflow.core.discovery import importing
 from tapeflow.core.user_warnings import warn_user
 
 _fallbacks = itertools.count()
@@ -28,7 +29,8 @@ def can_generate_code() -> bool:
 def _obstacle() -> str | None:
     """Load the code that every plan needs. That takes LLVM, a known CPU and executable memory."""
     try:
-        from tapeflow.backends.native import pool
+        with importing:
+            from tapeflow.backends.native import pool
 
         pool.steps_runner()
     # An llvmlite that another package has held back lacks some attributes.

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tapeflow.backends.native.fallback import can_generate_code
+from tapeflow.core.discovery import importing
 from tapeflow.core.dtypes import REALS, Shape
 from tapeflow.core.graph import Graph, Node, Runner, Value
 from tapeflow.core.inputs import InputKey, regroup_lists
@@ -131,7 +132,8 @@ class Formula:
     def _planned(self) -> Runner | None:
         if not has_code(self.graph):
             return None
-        from tapeflow.backends.native.program import Program
+        with importing:
+            from tapeflow.backends.native.program import Program
 
         # A rule's numbers stay out of the code, which then serves any slope or epsilon.
         numbers = {x: x.constant for x in self.graph.use_counts() if x.constant is not None}
@@ -174,7 +176,8 @@ class Formula:
 def has_code(graph: Graph) -> bool:
     if not can_generate_code():
         return False
-    from tapeflow.backends.native.lowering import can_lower
+    with importing:
+        from tapeflow.backends.native.lowering import can_lower
 
     return all(map(can_lower, graph.nodes))
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tapeflow.backends.cpu import suppression
 from tapeflow.backends.native.fallback import can_generate_code
+from tapeflow.core.discovery import importing
 from tapeflow.core.dtypes import Array
 from tapeflow.core.kernel_registry import KernelConfig, register_kernel
 
@@ -20,14 +21,15 @@ def _greedy(edges: Array, most: int, limit: float) -> Array:
     if not suits or most < 1 or not can_generate_code():
         return suppression.greedy(edges, most, limit)
 
-    from tapeflow.backends.native import memory, pool
-    from tapeflow.backends.native.codegen.cache import current_target, load
-    from tapeflow.backends.native.codegen.runtime import StepWord
-    from tapeflow.backends.native.codegen.suppression import (
-        SuppressionKernel,
-        limit_in_parts,
-        suppression_space,
-    )
+    with importing:
+        from tapeflow.backends.native import memory, pool
+        from tapeflow.backends.native.codegen.cache import current_target, load
+        from tapeflow.backends.native.codegen.runtime import StepWord
+        from tapeflow.backends.native.codegen.suppression import (
+            SuppressionKernel,
+            limit_in_parts,
+            suppression_space,
+        )
 
     target = current_target()
     most, code = min(most, count), load(SuppressionKernel(), target)

@@ -2,8 +2,10 @@
 
 import math
 import os
+import threading
 from functools import cache
 
+from tapeflow.core.discovery import importing
 from tapeflow.kernels.checks import integer
 
 _MOST_THREADS = 1024
@@ -32,7 +34,8 @@ def get_num_threads() -> int:
 @cache
 def default_count() -> int:
     # On first need, as pathlib would make importing tapeflow a twentieth slower.
-    from tapeflow.backends.native.quota import own_quota
+    with importing:
+        from tapeflow.backends.native.quota import own_quota
 
     if text := os.environ.get("TAPEFLOW_NUM_THREADS"):
         return _checked("TAPEFLOW_NUM_THREADS", int(text) if text.strip().isdigit() else text)
@@ -46,6 +49,14 @@ def _checked(name: str, count: int | str) -> int:
     return count
 
 
+# Made here, as a hook that a late import registers during a fork would run only in part.
+llvm_lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
+    # A child must not start with LLVM half way through another thread's work.
+    os.register_at_fork(
+        before=llvm_lock.acquire,
+        after_in_parent=llvm_lock.release,
+        after_in_child=llvm_lock.release,
+    )
     # A forked worker often pins itself to fewer CPUs.
     os.register_at_fork(after_in_child=default_count.cache_clear)

@@ -13,6 +13,7 @@ from tapeflow.compiler.signature import Template, take_tensors, template_of
 from tapeflow.compiler.warm_up import MOST_SIGNATURES
 from tapeflow.core.backend import backends
 from tapeflow.core.context import listening
+from tapeflow.core.discovery import importing
 from tapeflow.core.sizes import FreeSizeError
 from tapeflow.core.tensor import Tensor
 
@@ -138,8 +139,9 @@ def _traced(
 ) -> GeneralPlan | Abandoned:
     """Trace a call with symbols. If it cannot be, mark the family as refused."""
     # On first need, as the passes would make importing tapeflow a fifth slower.
-    from tapeflow.compiler.general.plan import GeneralPlan
-    from tapeflow.compiler.general.tracing import GeneralTrace
+    with importing:
+        from tapeflow.compiler.general.plan import GeneralPlan
+        from tapeflow.compiler.general.tracing import GeneralTrace
 
     sizes = pattern.sizes([size for x in tensors for size in x._shape])
     assert sizes is not None

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import os
 import re
-import threading
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Protocol
@@ -14,6 +13,7 @@ import platformdirs
 from tapeflow.backends.native.codegen import machine
 from tapeflow.backends.native.codegen.dsl import Builder
 from tapeflow.backends.native.codegen.target import Target
+from tapeflow.backends.native.threads import llvm_lock
 from tapeflow.compiler.fusion import maths
 from tapeflow.core.atomic_write import replacing
 
@@ -23,14 +23,6 @@ _DIGEST_BYTES, _DISK_BLOCK_BYTES = 32, 4096
 _ENTRY_NAME = re.compile(r"[0-9a-f]{64}(\.\w+\.part)?")
 # By folder, the bytes that this process may write before it measures the folder again.
 _allowances: dict[Path, int] = {}
-llvm_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    # A child must not start with LLVM half way through another thread's work.
-    os.register_at_fork(
-        before=llvm_lock.acquire,
-        after_in_parent=llvm_lock.release,
-        after_in_child=llvm_lock.release,
-    )
 
 
 class Generator(Protocol):

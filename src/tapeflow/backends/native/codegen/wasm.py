@@ -8,10 +8,11 @@ import io
 from collections.abc import Iterator, Sequence
 
 from tapeflow.backends.native.codegen import machine
-from tapeflow.backends.native.codegen.cache import Generator, llvm_lock
+from tapeflow.backends.native.codegen.cache import Generator
 from tapeflow.backends.native.codegen.dsl import BY_NUMBER, Builder
 from tapeflow.backends.native.codegen.runtime import RunSteps, WorkerLoop
 from tapeflow.backends.native.codegen.target import Target
+from tapeflow.backends.native.threads import llvm_lock
 from tapeflow.core.varints import read_varint, varint
 
 _HEADER_BYTES = 8
