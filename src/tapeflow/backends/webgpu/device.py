@@ -23,6 +23,8 @@ from tapeflow.core.user_warnings import warn_user
 
 Result = TypeVar("Result")
 _MOST_PIPELINES = 4096
+# Offsets in a shader are int32.
+_MOST_BOUND_BYTES = 1 << 32
 _NO_ADAPTER = (
     "webgpu: no adapter was found. It needs a GPU with a Vulkan, Metal or Direct3D 12 driver. The "
     "backend 'native' runs on the CPU."
@@ -63,10 +65,10 @@ class Device:
         self.name: str = adapter.info["device"]
         self.is_software: bool = adapter.info["adapter_type"] == "CPU"
         allowed = self.raw.limits
+        bindable = min(allowed["max-storage-buffer-binding-size"], allowed["max-buffer-size"])
         self.limits = Limits(
-            # Offsets in a shader are int32, and buffers end in whole vectors.
-            min(allowed["max-storage-buffer-binding-size"], allowed["max-buffer-size"], 1 << 32)
-            & ~15,
+            # Buffers end in whole vectors.
+            min(bindable, _MOST_BOUND_BYTES) & ~15,
             allowed["max-storage-buffers-per-shader-stage"],
             allowed["max-compute-workgroups-per-dimension"],
         )
