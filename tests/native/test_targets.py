@@ -191,7 +191,8 @@ def test_a_general_plan_matches_cpu_at_each_width(width, monkeypatch):
     tf.set_backend("native")
     compiled = tf.jit(lambda x: traces.append(None) or attend(x), strict=True)
     assert_close(list(map(compiled, inputs)), expected, rtol=2e-5, atol=2e-5)
-    assert len(traces) == 4
+    # Three batches of their own, the general trace, and the one that confirms it.
+    assert len(traces) == 5
 
 
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
